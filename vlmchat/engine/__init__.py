@@ -1,0 +1,1 @@
+"""The in-process engine: one decoder for every family, and their vision towers."""

@@ -1,0 +1,42 @@
+"""Failures meant for users. Each message names the cause and the remedy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vlmchat.types import Budget
+
+
+class VlmchatError(Exception):
+    """Base of every error that vlmchat raises on purpose."""
+
+    exit_status = 1
+
+
+class InputError(VlmchatError, ValueError):
+    """An image, option or text that cannot be used as given."""
+
+    exit_status = 2
+
+
+class OverBudgetError(VlmchatError):
+    """The request does not fit the context. `budget` has the fixes, unless a remote server refused it."""
+
+    exit_status = 3
+
+    def __init__(self, message: str, budget: Budget | None = None) -> None:
+        super().__init__(message)
+        self.budget = budget
+
+
+class LoadError(VlmchatError):
+    """The model could not be found, downloaded or loaded."""
+
+
+class GenerationError(VlmchatError):
+    """The model failed while answering."""
+
+
+class OutOfMemoryError(GenerationError):
+    """The device ran out of memory. The model stays usable."""
