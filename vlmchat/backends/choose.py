@@ -1,0 +1,33 @@
+"""Which backend runs a model. Each is imported only when chosen, so that the meter starts fast."""
+
+from __future__ import annotations
+
+from vlmchat.backends.base import Backend
+from vlmchat.errors import LoadError
+from vlmchat.settings import Settings
+
+
+def open_backend(settings: Settings) -> tuple[Backend, str]:
+    """The backend, and why this model was chosen if the user named none."""
+    if settings.remote:
+        from vlmchat.backends.remote import RemoteBackend
+
+        return RemoteBackend(settings), ""
+
+    from vlmchat import catalog, families, hardware
+    from vlmchat.checkpoint import Checkpoint
+
+    machine = hardware.detect(settings.device)
+    name, reason = (settings.model, "") if settings.model else catalog.default_model(machine)
+    checkpoint = Checkpoint(name)
+    family = None if settings.backend == "generic" else families.find(checkpoint)
+    if family is not None:
+        from vlmchat.backends.local import LocalBackend
+
+        return LocalBackend(checkpoint, family, machine, settings), reason
+    if settings.backend == "native":
+        raise LoadError(f"The native engine does not know {name}'s architecture. Use --backend generic.")
+
+    from vlmchat.backends.generic import GenericBackend
+
+    return GenericBackend(checkpoint, machine, settings), reason
