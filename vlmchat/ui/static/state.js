@@ -1,0 +1,40 @@
+// What the page knows. Whoever changes a part announces it by name, and the views redraw.
+
+export const state = {
+  app: null, // what never changes: shared or not, limits, examples
+  model: null,
+  settings: null,
+  chat: null, // {id, title, messages}; the id is null until the first message is sent
+  draft: null, // {text, images, editing, aside}
+  budget: null, // the meter's last answer
+  uploads: [], // names of the files on their way
+  problems: [], // what went wrong with this draft, until it is dismissed or sent
+  replies: new Map(), // chat id -> the progress of a reply that this window is receiving
+};
+
+const listeners = new Map();
+
+/** `names` is one or more of the keys above, or "chats" for the list, separated by spaces. */
+export function on(names, listener) {
+  for (const name of names.split(" ")) listeners.set(name, [...(listeners.get(name) ?? []), listener]);
+}
+
+export function emit(...names) {
+  for (const listener of new Set(names.flatMap((name) => listeners.get(name) ?? []))) listener();
+}
+
+export function update(changes) {
+  Object.assign(state, changes);
+  emit(...Object.keys(changes));
+}
+
+/** The messages that the draft follows: all of them, or those before the one being edited. */
+export function history() {
+  const end = state.chat.messages.findIndex((message) => message.id === state.draft.editing);
+  return end < 0 ? state.chat.messages : state.chat.messages.slice(0, end);
+}
+
+export const sentImages = () => state.chat.messages.flatMap((message) => message.images);
+export const knownImages = () => [...history().flatMap((message) => message.images), ...state.draft.images];
+export const costOf = (image) => state.budget?.images?.find((cost) => cost.number === image.number && cost.digest === image.digest);
+export const isBusy = () => state.replies.has(state.chat.id) || Boolean(state.chat.messages.at(-1)?.running);

@@ -1,0 +1,120 @@
+"""Turns plain functions into the page's HTTP routes."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import gradio as gr
+from gradio.context import LocalContext
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from vlmchat.errors import InputError, LoadError, OverBudgetError, VlmchatError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+_REQUIRED: Any = object()
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request, read in full."""
+
+    request: Request
+    owner: str
+    params: dict[str, str]  # from the path and the query
+    body: dict[str, Any]  # if JSON was sent
+    data: bytes  # if anything else was
+
+    def field(self, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
+        return field(self.body, name, kind, default)
+
+
+def field(source: Any, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
+    """A value of a JSON object, checked for its type. Null counts as absent."""
+    if not isinstance(source, dict):
+        raise InputError(f"Expected an object with {name}. Reload the page.")
+    value = source.get(name)
+    if value is None and default is not _REQUIRED:
+        return default
+    if type(value) is not kind:
+        raise InputError(f"{name} must be of type {kind.__name__}. Reload the page.")
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value  # type: ignore[return-value]
+
+
+def route(method: str, path: str, handler: Callable[[Call], Any]) -> Route:
+    """`handler` runs in a thread, and returns a response or data for JSON. Errors become `{"error": text}`."""
+
+    def respond(request: Request, data: bytes) -> Response:
+        try:
+            result = handler(_read(request, data))
+            return result if isinstance(result, Response) else _json(result)
+        except Exception as error:
+            return _json({"error": describe(error)}, _status(error))
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await run_in_threadpool(respond, request, await request.body())
+        except ClientDisconnect:
+            return Response(status_code=400)
+
+    return Route(path, endpoint, methods=[method])
+
+
+def describe(error: Exception) -> str:
+    """What the user is told. Anything unforeseen is logged as well."""
+    if isinstance(error, VlmchatError):
+        return str(error)
+    log.error("Unexpected failure", exc_info=error)
+    return f"Something went wrong ({type(error).__name__}). The server's log has the details."
+
+
+def download(content: bytes, filename: str, media_type: str) -> Response:
+    disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
+    return Response(content, media_type=media_type, headers={"Content-Disposition": disposition})
+
+
+def spawn(call: Call, work: Callable[[], None]) -> threading.Thread:
+    """Run `work` in a thread that ZeroGPU can charge to this visitor."""
+
+    def run() -> None:
+        LocalContext.request.set(gr.Request(call.request))
+        work()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def _read(request: Request, data: bytes) -> Call:
+    body = {}
+    if request.headers.get("content-type", "").startswith("application/json"):
+        try:
+            body, data = json.loads(data), b""
+        except (ValueError, RecursionError):
+            raise InputError("The request is not valid JSON.") from None
+        if not isinstance(body, dict):
+            raise InputError("The request must be a JSON object.")
+    return Call(request, request.state.owner, {**request.query_params, **request.path_params}, body, data)
+
+
+def _json(data: Any, status: int = 200) -> Response:
+    return Response(json.dumps(data), status, {"Cache-Control": "no-store"}, "application/json")
+
+
+def _status(error: Exception) -> int:
+    if isinstance(error, LookupError) and isinstance(error, VlmchatError):
+        return 404
+    if isinstance(error, InputError | OverBudgetError):
+        return 400
+    return 503 if isinstance(error, LoadError) else 500
