@@ -1,0 +1,86 @@
+"""Whose data it is. Anonymous visitors have a quota and expire; the desktop's user and logins do neither."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from vlmchat.errors import InputError
+from vlmchat.store.database import Database, StoreError
+
+VISITOR = "visitor:"  # what an anonymous owner's name begins with
+VISITOR_QUOTA = 500 * 2**20  # bytes
+VISITOR_LIFETIME = 24 * 3600  # seconds after the last visit
+
+_ROW = 256  # bytes charged for any row, so that empty ones are not free
+_USED = f"""SELECT
+    (SELECT total(bytes + {_ROW}) FROM images WHERE owner = :owner)
+  + (SELECT total(length(data) + {_ROW}) FROM drafts WHERE owner = :owner)
+  + (SELECT count(*) * {_ROW} FROM chats WHERE owner = :owner)
+  + (SELECT total(2 * length(CAST(text AS BLOB)) + length(token_ids) + length(images) + length(info) + {_ROW})
+     FROM chats JOIN messages ON chat = chats.id WHERE owner = :owner)"""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    used: int  # bytes
+    quota: int
+    lifetime_s: int
+
+
+class Owners:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def enter(self, owner: str) -> None:
+        """Record that the owner is here, and has data from now on."""
+        with self._database.writing(durable=False) as db:
+            db.execute(
+                "INSERT INTO owners (name, folder, seen) VALUES (?, ?, ?)"
+                " ON CONFLICT (name) DO UPDATE SET seen = excluded.seen",
+                (owner, secrets.token_hex(8), time.time()),
+            )
+
+    def visit(self, owner: str) -> None:
+        """Put off a visitor's expiry. Reading goes on working on a full disk."""
+        if owner.startswith(VISITOR):
+            with suppress(StoreError), self._database.writing(durable=False) as db:
+                db.execute("UPDATE owners SET seen = ?1 WHERE name = ?2 AND seen < ?1 - 60", (time.time(), owner))
+
+    def folder(self, owner: str) -> Path | None:
+        """Where the owner's image files are, if they have any data."""
+        with self._database.reading() as db:
+            row = db.execute("SELECT folder FROM owners WHERE name = ?", (owner,)).fetchone()
+        return self._database.folder / "images" / row["folder"] if row else None
+
+    def allowance(self, owner: str) -> Allowance | None:
+        if not owner.startswith(VISITOR):
+            return None
+        with self._database.reading() as db:
+            used = int(db.execute(_USED, {"owner": owner}).fetchone()[0])
+        return Allowance(used, VISITOR_QUOTA, VISITOR_LIFETIME)
+
+    def has_room(self, owner: str, size: int) -> bool:
+        allowance = self.allowance(owner)
+        return allowance is None or allowance.used + size <= allowance.quota
+
+    def require_room(self, owner: str, size: int) -> None:
+        if not self.has_room(owner, size):
+            raise InputError(f"This would pass a visitor's limit of {VISITOR_QUOTA // 2**20} MiB. Delete a chat first.")
+
+    def expire(self) -> None:
+        with self._database.writing() as db:
+            expired = db.execute(
+                "SELECT name FROM owners WHERE name GLOB ? AND seen < ?",
+                (VISITOR + "*", time.time() - VISITOR_LIFETIME),
+            ).fetchall()
+            for (owner,) in expired:
+                if folder := self.folder(owner):
+                    shutil.rmtree(folder, ignore_errors=True)
+                db.execute("DELETE FROM owners WHERE name = ?", (owner,))
+        if expired:
+            self._database.forget()
