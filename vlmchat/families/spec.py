@@ -51,3 +51,15 @@ class DecoderNames:
     mlp_norm: str = "post_attention_layernorm"
     gate_up: tuple[str, ...] = ("mlp.gate_proj", "mlp.up_proj")  # or one fused name: gate, then up
     down: str = "mlp.down_proj"
+
+
+@dataclass(frozen=True)
+class TowerSpec:
+    """Enough of a vision tower's shape to estimate its memory."""
+
+    hidden: int
+    mlp: int
+    layers: int
+    patches: int  # the most that it works on at a time
+    gated: bool = False  # three matrices in each MLP
+    projector: int = 0  # parameters between the tower and the decoder

@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from vlmchat.model import Model
+from vlmchat.settings import Settings
+
+SMOLVLM_256M = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM_500M = "HuggingFaceTB/SmolVLM-500M-Instruct"
+
+try:
+    from hypothesis import HealthCheck, settings
+except ImportError:  # the engine's tests run without it
+    pass
+else:
+    settings.register_profile(
+        "quick",
+        max_examples=40,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("quick")
+
+
+def pytest_configure():
+    """A developer's own settings must not reach the tests."""
+    for name in ("MODEL", "REMOTE", "REMOTE_KEY", "CONTEXT", "BACKEND", "QUANTIZE", "DEVICE", "DTYPE", "KERNELS"):
+        os.environ.pop(f"VLMCHAT_{name}", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference data folder, with `images/` and `reference/`."""
+    folder = os.environ.get("VLMCHAT_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("VLMCHAT_TEST_DATA does not name the reference data folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """The real SmolVLM-256M on the CPU, loaded once. Use it as `Chat(smolvlm)`, and do not close it."""
+    yield from _loaded(SMOLVLM_256M)
+
+
+@pytest.fixture(scope="session")
+def smolvlm_500m():
+    """The same for SmolVLM-500M, which can tell three images apart."""
+    yield from _loaded(SMOLVLM_500M)
+
+
+def _loaded(name):
+    model = Model.open(Settings(name, device="cpu"))
+    model.load()
+    yield model
+    model.close()

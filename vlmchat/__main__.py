@@ -1,0 +1,5 @@
+import sys
+
+from vlmchat.cli import main
+
+sys.exit(main())

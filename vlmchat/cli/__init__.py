@@ -1,0 +1,74 @@
+"""The `vlmchat` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from vlmchat.cli.terminal import prepare_streams, print_json, say
+from vlmchat.errors import InputError, VlmchatError
+
+_COMMANDS = {
+    "serve": "Run the page and the OpenAI-compatible API.",
+    "budget": "Show what a request costs, without weights or a GPU.",
+    "ask": "Stream one answer.",
+    "batch": "Ask one question about many images.",
+    "doctor": "Check the machine, and that the model sees.",
+    "quantize": "Write a 4-bit AWQ checkpoint of a model.",
+}
+_EPILOG = "With no command, the page opens in a browser. Exit status: 0 done, 1 failed, 2 bad input, 3 over budget."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words = ["serve", "--open", *words]
+    prepare_streams()
+    try:
+        args = _parse(words)
+        return args.run(args)
+    except SystemExit as stop:  # argparse has printed the help or the mistake
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except VlmchatError as error:
+        say(f"vlmchat: {error}")
+        if "--json" in words:
+            print_json({"error": str(error)})
+        return error.exit_status
+    except KeyboardInterrupt:
+        say("Stopped.")
+        return 1
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    """Only the chosen command's module is imported, so that each starts as fast as it can."""
+    name = words[0]
+    if name in _COMMANDS:
+        command = importlib.import_module(f"vlmchat.cli.{name}")
+        parser = argparse.ArgumentParser(f"vlmchat {name}", description=_COMMANDS[name], allow_abbrev=False)
+        parser.set_defaults(run=command.run)
+        command.add_arguments(parser)
+        return parser.parse_intermixed_args(words[1:])
+    parser = argparse.ArgumentParser(
+        "vlmchat", description="Talk to a vision-language model about several images.", epilog=_EPILOG
+    )
+    parser.add_argument("--version", action="version", version=f"vlmchat {_version()}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for known, summary in _COMMANDS.items():
+        commands.add_parser(known, help=summary)
+    parser.parse_args(words)
+    raise InputError(f"The command comes first: one of {', '.join(_COMMANDS)}.")
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("vlmchat")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"

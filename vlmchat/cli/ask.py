@@ -1,0 +1,86 @@
+"""`vlmchat ask`: one answer, streamed."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from vlmchat.cli.budget import as_json
+from vlmchat.cli.options import add_model_options, add_prompt_options
+from vlmchat.cli.question import read_question
+from vlmchat.cli.terminal import load_model, print_json, printable, say
+from vlmchat.errors import OverBudgetError
+from vlmchat.types import Done
+
+_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens", "first_token_s", "tokens_per_s")
+_ENDINGS = {
+    "length": "The reply was cut off at {tokens:,} tokens. Raise --max-tokens for the rest.",
+    "loop": "The reply was stopped because it fell into a loop. Try again with a higher --repetition-penalty (1.2).",
+    "cancelled": "The reply was cancelled.",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", help="the question, or - to read it from standard input")
+    add_prompt_options(parser)
+    add_model_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    question = read_question(args)
+    with closing(question.model) as model:
+        try:
+            model.admit(question.budget, question.sampling)
+        except OverBudgetError as error:
+            say(f"vlmchat: {error}")
+            if args.json:
+                print_json(as_json(question.budget) | {"error": str(error)})
+            return error.exit_status
+        load_model(model)
+        with _cancel_on_interrupt() as cancel, _reply_line(shown=not args.json):
+            for event in model.stream(question.budget, question.sampling, question.pixels.__getitem__, cancel):
+                if isinstance(event, Done):
+                    done = event
+                elif not args.json:
+                    print(printable(event.text) if sys.stdout.isatty() else event.text, end="", flush=True)
+    if args.json:
+        print_json({key: getattr(done, key) for key in ("text", "finish_reason", *_COUNTS)})
+    for notice in done.notices:
+        say(notice.text)
+    if done.finish_reason in _ENDINGS:
+        say(_ENDINGS[done.finish_reason].format(tokens=done.completion_tokens))
+    return int(done.finish_reason == "cancelled")
+
+
+@contextmanager
+def _reply_line(shown: bool) -> Iterator[None]:
+    """End the reply's line, also when an error follows it."""
+    try:
+        yield
+    finally:
+        if shown:
+            print(flush=True)
+
+
+@contextmanager
+def _cancel_on_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C ends the reply and keeps what there is of it. A second one ends the command."""
+    cancel = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield cancel
+        return
+
+    def interrupt(*_: object) -> None:
+        if cancel.is_set():
+            raise KeyboardInterrupt
+        cancel.set()
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield cancel
+    finally:
+        signal.signal(signal.SIGINT, before)

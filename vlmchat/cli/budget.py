@@ -1,0 +1,81 @@
+"""`vlmchat budget`: the meter, from a model's configuration and tokenizer alone."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import unicodedata
+from dataclasses import asdict
+from typing import Any
+
+from vlmchat.budget import explain
+from vlmchat.cli.options import add_model_options, add_prompt_options
+from vlmchat.cli.question import read_question
+from vlmchat.cli.terminal import print_json, printable
+from vlmchat.errors import OverBudgetError
+from vlmchat.types import Budget, ImageRef
+
+_HEADINGS = ("Image", "Name", "Size", "Seen as", "Detail", "Tiles", "Tokens")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", help="the question, or - to read it from standard input")
+    summary = "price an image of this size without a file; can be repeated, and mixed with -i"
+    parser.add_argument("--size", dest="images", action="append", default=[], type=_size, metavar="WxH", help=summary)
+    parser.add_argument("--show-prompt", action="store_true", help="also print the exact prompt")
+    add_prompt_options(parser)
+    add_model_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    question = read_question(args)
+    budget = question.budget
+    shown = question.model.prompter.show(budget.plan) if args.show_prompt else None
+    if args.json:
+        print_json(as_json(budget) | ({} if shown is None else {"prompt": shown}))
+    else:
+        print(printable("\n\n".join(filter(None, (shown, _table(budget), _verdict(budget))))))
+    return 0 if budget.fits else OverBudgetError.exit_status
+
+
+def as_json(budget: Budget) -> dict[str, Any]:
+    totals = {key: getattr(budget, key) for key in ("prompt_tokens", "reply_tokens", "context", "fits", "exact")}
+    return totals | {"fixes": [asdict(fix) for fix in budget.fixes], "images": [asdict(i) for i in budget.images]}
+
+
+def _size(text: str) -> ImageRef:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*[xX×]\s*([0-9]{1,6})\s*", text)
+    if not match or not int(match[1]) or not int(match[2]):
+        raise argparse.ArgumentTypeError(f"must be a width and a height such as 4032x3024, not {text!r}")
+    name = f"{int(match[1])}x{int(match[2])}"
+    return ImageRef(name, name, int(match[1]), int(match[2]))
+
+
+def _table(budget: Budget) -> str:
+    rows: list[tuple[str, ...]] = [_HEADINGS] if budget.images else []
+    for image in budget.plan.images:
+        ref, layout = image.ref, image.layout
+        sizes = f"{ref.width}x{ref.height}", f"{layout.width}x{layout.height}"
+        counts = (f"{count:,}" for count in (layout.detail, layout.tiles, image.total_tokens))
+        rows.append((f"@{ref.number}", ref.name, *sizes, *counts))
+    text = budget.prompt_tokens - sum(image.total_tokens for image in budget.images)
+    for name, count in (("Text", text), ("Reply", budget.reply_tokens)):
+        rows.append((name, "", "", "", "", "", f"{count:,}"))
+    rows.append(("Total", "", "", "", "", "", f"{budget.prompt_tokens + budget.reply_tokens:,}"))
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, column: int) -> str:
+        space = " " * (widths[column] - _width(cell))
+        return cell + space if column < 2 else space + cell
+
+    return "\n".join("  ".join(padded(c, i) for i, c in enumerate(row) if widths[i]) for row in rows)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def _verdict(budget: Budget) -> str:
+    spare = budget.context - budget.prompt_tokens - budget.reply_tokens
+    verdict = f"Fits a context of {budget.context:,}, with {spare:,} to spare." if budget.fits else explain(budget)
+    return verdict if budget.exact else f"{verdict}\nThese counts are estimates."

@@ -1,0 +1,80 @@
+"""Talking to the terminal. Results go to standard output; progress and notices to standard error."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import re
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any
+
+from vlmchat.cli.options import settings_from
+from vlmchat.types import Progress
+
+if TYPE_CHECKING:
+    from vlmchat.model import Model
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STEPS = 10  # lines that a stage takes in a log
+
+
+def prepare_streams() -> None:
+    """Write UTF-8 whatever the locale, and never fail on a file name that is not text."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """Text without the control characters that would let a reply or a file name drive the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def open_model(args: argparse.Namespace) -> Model:
+    """The model that the options name, ready to meter. Says which it is and why, if none was named."""
+    from vlmchat.model import Model
+
+    model = Model.open(settings_from(args))
+    if model.reason:
+        say(f"Using {model.name}. {model.reason} Choose another with --model.")
+    return model
+
+
+def load_model(model: Model) -> None:
+    """Load the weights, with progress: one changing line on a terminal, a few lines in a log."""
+    live = sys.stderr.isatty()
+    last: object = None
+
+    def show(progress: Progress) -> None:
+        nonlocal last
+        if progress.stage not in ("downloading", "loading"):
+            return
+        share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
+        line = " ".join(filter(None, (progress.stage.capitalize(), model.name, share, progress.detail)))
+        step = progress.stage, int((progress.fraction or 0) * (_STEPS if progress.stage == "downloading" else 0))
+        if live:
+            _overwrite(printable(line))
+        elif step != last:
+            say(line)
+        last = step
+
+    try:
+        model.load(show)
+    finally:
+        if live:
+            _overwrite("")
+
+
+def _overwrite(line: str) -> None:
+    width = shutil.get_terminal_size().columns - 1
+    print(f"\r{line[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
