@@ -105,7 +105,7 @@ def _compressed_scheme(block: Mapping[str, Any]) -> Scheme:
 def _unsupported(what: str) -> LoadError:
     return LoadError(
         f"This checkpoint is quantized with {what}, which the engine cannot run. It reads 4-bit AWQ (GEMM, GEMV or "
-        "compressed-tensors W4A16). Use the model's AWQ or 16-bit release, or serve this one elsewhere and use --remote."
+        "compressed-tensors W4A16). Use the model's AWQ or 16-bit release, or serve this one and use --remote."
     )
 
 

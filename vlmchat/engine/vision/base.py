@@ -28,7 +28,11 @@ class Tower(nn.Module, ABC):
     def __init__(self, width: int, colours: Mapping[str, Any]) -> None:
         super().__init__()
         self.width = width  # of the features, which is the decoder's
-        self._colours = torch.tensor([colours["image_mean"], colours["image_std"]], device="cpu") * 255
+        self._colours = nn.Buffer(torch.tensor([colours["image_mean"], colours["image_std"]], device="cpu") * 255)
+
+    @property
+    def device(self) -> torch.device:
+        return self._colours.device
 
     @abstractmethod
     def stored_name(self, name: str) -> str:
@@ -53,7 +57,7 @@ class Tower(nn.Module, ABC):
 
     def load(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
         """Read the parameters one at a time. A packed linear layer is dequantized."""
-        self.device, self.dtype = device, dtype
+        self.dtype = dtype
         self._colours = self._colours.to(device)
         weights.ignore(*self.unused)
         for path, module in self.named_modules():
