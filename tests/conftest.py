@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from vlmchat import hardware
 from vlmchat.model import Model
 from vlmchat.settings import Settings
 
@@ -29,6 +30,8 @@ def pytest_configure():
     """A developer's own settings must not reach the tests."""
     for name in ("MODEL", "REMOTE", "REMOTE_KEY", "CONTEXT", "BACKEND", "QUANTIZE", "DEVICE", "DTYPE", "KERNELS"):
         os.environ.pop(f"VLMCHAT_{name}", None)
+    if hardware.detect().kind != "cuda":  # read when Triton is first imported
+        os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -1,1 +1,23 @@
-"""Talk to a vision-language model about several images, behind an exact token meter."""
+"""Talk to a vision-language model about several images, behind an exact token meter.
+
+These names are the whole public Python interface. The modules behind them are internal.
+"""
+
+from vlmchat.chat import Chat
+from vlmchat.errors import GenerationError, InputError, LoadError, OutOfMemoryError, OverBudgetError, VlmchatError
+from vlmchat.images import load_image
+from vlmchat.types import Budget, Delta, Done
+
+__all__ = [
+    "Budget",
+    "Chat",
+    "Delta",
+    "Done",
+    "GenerationError",
+    "InputError",
+    "LoadError",
+    "OutOfMemoryError",
+    "OverBudgetError",
+    "VlmchatError",
+    "load_image",
+]

@@ -31,6 +31,14 @@ class Usage:
     notices: tuple[Notice, ...] = ()
 
 
+@dataclass(frozen=True)
+class Headroom:
+    """Bytes of the device's memory, besides the weights."""
+
+    needed: int
+    available: int
+
+
 class Backend(ABC):
     """Constructing one reads configuration only. Methods may be called from several threads."""
 
@@ -39,6 +47,7 @@ class Backend(ABC):
     context: int  # the context in force
     slow: bool = False  # images take seconds a tile here, so auto detail prefers a short wait
     concurrency: int = 1  # how many requests are worth having in flight
+    notes: tuple[str, ...] = ()  # what the user should know about how the model runs; loading may add to them
     unsupported: Mapping[str, str] = {}  # a `Sampling` field, "detail", "choices" or "continue" -> why not
 
     @abstractmethod
@@ -59,6 +68,10 @@ class Backend(ABC):
 
     def read_ahead(self, plan: Plan, pixels: PixelSource) -> None:  # noqa: B027 (optional)
         """Start on a draft's images while idle. Returns at once and changes no result."""
+
+    def memory(self, tokens: int) -> Headroom | None:
+        """An estimate for a request of this many tokens, where the model runs on this machine."""
+        return None
 
     def describe(self) -> dict[str, str]:
         """Facts for a bug report: the device, the precision, which kernels run and why."""

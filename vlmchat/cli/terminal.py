@@ -47,6 +47,8 @@ def open_model(args: argparse.Namespace) -> Model:
     model = Model.open(settings_from(args))
     if model.reason:
         say(f"Using {model.name}. {model.reason} Choose another with --model.")
+    for note in model.backend.notes:
+        say(note)
     return model
 
 
@@ -68,11 +70,14 @@ def load_model(model: Model) -> None:
             say(line)
         last = step
 
+    said = len(model.backend.notes)
     try:
         model.load(show)
     finally:
         if live:
             _overwrite("")
+    for note in model.backend.notes[said:]:
+        say(note)
 
 
 def _overwrite(line: str) -> None:

@@ -1,0 +1,170 @@
+"""Our own engine, in this process. torch is imported only when the weights load."""
+
+from __future__ import annotations
+
+import queue
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from vlmchat import hardware, memory
+from vlmchat.backends.base import Backend, Headroom, Request, Usage
+from vlmchat.checkpoint import Checkpoint
+from vlmchat.errors import GenerationError, InputError, LoadError
+from vlmchat.families.base import Family
+from vlmchat.hardware import Machine
+from vlmchat.settings import Settings
+from vlmchat.types import Delta, OnProgress, PixelSource, Plan, Sampling
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from vlmchat.engine.core import Engine
+    from vlmchat.engine.scheduler import Job
+
+_POLL_S = 0.05  # how soon a Stop is seen while the worker is busy with something long
+
+
+class LocalBackend(Backend):
+    prompter: Family
+
+    def __init__(self, checkpoint: Checkpoint, family: Family, machine: Machine, settings: Settings) -> None:
+        self.name, self.prompter, self.slow = checkpoint.name, family, machine.kind == "cpu"
+        self.context = settings.context or family.context
+        self._checkpoint, self._machine, self._settings = checkpoint, machine, settings
+        self._loaded: Engine | None = None
+        self._shut_down: Callable[[], Any] = lambda: None
+        if self.context > family.decoder.max_positions:
+            raise InputError(f"{self.name} has positions for {family.decoder.max_positions:,} tokens. Lower the context.")
+        with suppress(LoadError):  # `load` says so; the meter works even for a model that is too large
+            self.context = memory.check(checkpoint, family, machine, settings, self.context)
+        if not settings.context and self.context < family.context:
+            self.notes = (f"The context is {self.context:,} tokens, as memory does not allow {family.context:,}.",)
+        elif self.context > family.context:
+            self.notes = (f"The model was trained on {family.context:,} tokens. Past that, its answers get worse.",)
+
+    def load(self, on_progress: OnProgress) -> None:
+        from vlmchat.engine import awq
+        from vlmchat.engine.core import Engine
+        from vlmchat.engine.placement import place
+
+        if awq.read_scheme(self._checkpoint.quantization) and self._settings.quantize:
+            raise LoadError(f"{self.name} is already 4-bit. Leave out --quantize.")
+        where = place(self._machine, self._settings)
+        machine = self._machine if self._machine.zero_gpu else hardware.detect(self._machine.kind)
+        memory.check(self._checkpoint, self.prompter, machine, self._settings, self.context)
+        folder = self._checkpoint.download(on_progress)
+        working = self._estimate(self.context).working
+        self._loaded = engine = Engine(self.prompter, folder, where, self.context, working, on_progress)
+        self._shut_down = weakref.finalize(self, engine.close)
+        self.concurrency = engine.slots
+        if engine.why_plain and self._machine.kind == "cuda" and self._settings.kernels != "plain":
+            self.notes += (f"Replies will be slower on the plain PyTorch path: {engine.why_plain}.",)
+
+    def generate(self, request: Request) -> Generator[Delta | Usage, None, None]:
+        plan = request.plan
+        text = self.prompter.tokenizer.stream(plan.token_ids if plan.prompt.continues else ())
+        job = self._submit(request)
+        try:
+            event = self._next_event(job, request)
+            yield Usage(prompt_tokens=len(plan.token_ids), cached_tokens=job.cached_tokens)
+            while isinstance(event, int):
+                yield Delta(text.push(event), (event,))
+                event = self._next_event(job, request)
+            yield Usage(finish_reason=event.result if event else "cancelled")
+        finally:
+            job.cancelled = True
+
+    def score(self, request: Request, choices: Sequence[str]) -> list[float]:
+        """A choice counts with or without a leading space or capital, less any longer choice that it begins."""
+        from vlmchat.engine import probes
+
+        owners: dict[tuple[int, ...], int] = {}
+        for spell in (str, lambda text: text[:1].upper() + text[1:], lambda text: text[:1].lower() + text[1:]):
+            for index, choice in enumerate(choices):
+                for space in ("", " "):
+                    owners.setdefault(tuple(self.prompter.tokenizer.encode(space + spell(choice))), index)
+        owners.pop((), None)
+        chances = self._probe(request, partial(probes.probabilities, list(owners))) or [0.0] * len(owners)
+        own: dict[tuple[int, ...], float] = {}
+        totals = [0.0] * len(choices)
+        for tokens, chance in sorted(zip(owners, chances, strict=True), key=lambda pair: -len(pair[0])):
+            own[tokens] = max(0.0, chance - sum(p for other, p in own.items() if other[: len(tokens)] == tokens))
+            totals[owners[tokens]] += own[tokens]
+        return totals
+
+    def read_ahead(self, plan: Plan, pixels: PixelSource) -> None:
+        if self._loaded and plan.images and not self._machine.zero_gpu:
+            self._loaded.read_ahead(plan, pixels)
+
+    def memory(self, tokens: int) -> Headroom | None:
+        estimate = self._estimate(tokens)
+        if self._loaded and not self._machine.zero_gpu:
+            return Headroom(estimate.cache + estimate.working, self._loaded.spare_bytes())
+        return Headroom(estimate.cache + estimate.working, max(0, self._machine.free_memory - estimate.weights))
+
+    def describe(self) -> dict[str, str]:
+        facts = {"backend": f"native ({self.prompter.key})", "device": self._machine.name}
+        return facts | self._loaded.describe() if self._loaded else facts
+
+    def close(self) -> None:
+        self._loaded = None
+        self._shut_down()
+
+    def logits(self, plan: Plan, pixels: PixelSource) -> Tensor:
+        """The float32 logits after the plan's last token, computed through the caches as a reply's would be."""
+        from vlmchat.engine import probes
+
+        return self._probe(Request(plan, Sampling(max_tokens=1), pixels), probes.logits)
+
+    def check_kernels(self) -> float | None:
+        """The relative error of the tuned path's logits against the plain path's. None if only the plain one runs."""
+        from vlmchat.engine import probes
+
+        scheduler = self.engine.scheduler()
+        return None if self.engine.why_plain else scheduler.call(lambda: probes.disagreement(scheduler.runner))
+
+    def clear_caches(self) -> None:
+        """Forget every prefix and image feature."""
+        scheduler = self.engine.scheduler()
+        scheduler.call(scheduler.runner.clear)
+
+    @property
+    def engine(self) -> Engine:
+        if self._loaded is None:
+            raise GenerationError(f"{self.name} was unloaded. Send the message again.")
+        return self._loaded
+
+    def _estimate(self, tokens: int) -> memory.Estimate:
+        return memory.estimate(self._checkpoint, self.prompter, self._machine, self._settings, tokens)
+
+    def _submit(self, request: Request, probe: Callable[..., Any] | None = None) -> Job:
+        from vlmchat.engine.scheduler import Job, Priority
+
+        priority = Priority.BACKGROUND if request.background else Priority.CHAT
+        job = Job(request.plan, request.pixels, request.sampling, priority, probe)
+        self.engine.scheduler().submit(job)
+        return job
+
+    def _probe(self, request: Request, probe: Callable[..., Any]) -> Any:
+        job = self._submit(request, probe)
+        try:
+            end = self._next_event(job, request)
+            return end and end.result
+        finally:
+            job.cancelled = True
+
+    def _next_event(self, job: Job, request: Request) -> Any:
+        """A token id or the job's `End`, or None once the request is cancelled."""
+        while not request.cancel.is_set():
+            try:
+                event = job.events.get(timeout=_POLL_S)
+            except queue.Empty:
+                self.engine  # noqa: B018 (raises if the model was unloaded)
+                continue
+            if isinstance(event, Exception):
+                raise event
+            return event
+        return None
