@@ -17,7 +17,7 @@ MAX_IMAGES = 256  # that the model sees at once
 MAX_TEXT = 400_000  # characters in one message or system prompt
 
 # Not part of an address, a handle or a decimal. ASCII only, because Chinese has no spaces around a mention.
-_MENTION = re.compile(r"(?<![A-Za-z0-9_@])(\\?)[@＠]([0-9０-９]{1,4})(?![0-9０-９A-Za-z_]|\.[0-9A-Za-z])")
+MENTION = re.compile(r"(?<![A-Za-z0-9_@])(\\?)[@＠]([0-9０-９]{1,4})(?![0-9０-９A-Za-z_]|\.[0-9A-Za-z])")
 _PLACEHOLDER = re.compile(
     r"</?(?:image|img|IMAGE_TOKEN|IMG_CONTEXT)>|<\|(?:image(?:_\d+|_pad)?|vision_start|vision_end)\|>", re.IGNORECASE
 )
@@ -71,7 +71,7 @@ def review(prompt: Prompt) -> list[Notice]:
         return notices
     known = {image.number for image in prompt.images}
     seen = {i.number for m in prompt.messages if not m.left_out for i in m.images if not i.left_out}
-    for number in dict.fromkeys(int(match[2]) for match in _MENTION.finditer(text) if not match[1]):
+    for number in dict.fromkeys(int(match[2]) for match in MENTION.finditer(text) if not match[1]):
         if number not in known:
             advice = f"There is no image {number}. Attach it, or write \\@{number} to mean the plain text."
             notices.append(Notice("unknown_image", advice, (str(number),), blocks=bool(known)))
@@ -87,7 +87,7 @@ def _write_mentions(prompter: Prompter, text: str, known: Collection[int]) -> st
             return match[0][1:]
         return prompter.mention(int(match[2])) if int(match[2]) in known else match[0]
 
-    return _MENTION.sub(written, text)
+    return MENTION.sub(written, text)
 
 
 def _clean(text: str) -> str:

@@ -1,0 +1,87 @@
+"""LaTeX in messages: finding it without taking prices for it, and typesetting it as MathML."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from html import escape, unescape
+from xml.etree.ElementTree import Element
+
+from latex2mathml.converter import convert_to_element
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+
+_LONGEST = 4000  # characters in a formula; also bounds the search for a closing delimiter
+_CLOSERS = {"\\(": "\\)", "\\[": "\\]", "$$": "$$"}
+# As in Pandoc: no space just inside the dollars, and no digit (or here, letter) just outside.
+_DOLLARS = re.compile(r"(?<![0-9A-Za-z$])\$(?![\s$])((?:[^$\\\n`]|\\.){1,400})(?<!\s)\$(?![0-9A-Za-z$])")
+_NOTATION = re.compile(r"\\[A-Za-z]|[\^_=]")
+_PROSE = re.compile(r"[^\W\d_]{2,}(?<![A-Z]{2})(?![\w(])|[\u3000-\u9fff\uff00-\uffef]|\*\*|^[\W_]*$|[-+/,(~–]$")
+_MACROS = re.compile(r"\\(?:(?:re)?new[a-z]+|[egx]?def|let|Declare[A-Za-z]+)(?![A-Za-z])")  # may expand without end
+_ELEMENTS = re.compile(
+    "math|m(?:[ino]|text|space|row|frac|sqrt|root|style|padded|phantom|enclose|sub|sup|subsup|under|over|underover"
+    "|multiscripts|prescripts|table|t[rd])"
+)
+_ATTRIBUTES = re.compile(
+    "display|displaystyle|scriptlevel|mathvariant|stretchy|fence|form|separator|accent|accentunder|movablelimits"
+    "|largeop|linethickness|[lr]space|(?:min|max)size|width|columnalign|(?:column|row)(?:lines|spacing)|notation"
+)
+
+
+def inline_maths(state: StateInline, silent: bool) -> bool:
+    source, start = state.src, state.pos
+    opener = source[start : start + 2]
+    if opener in _CLOSERS:
+        close = source.find(_CLOSERS[opener], start + 2, min(state.posMax, start + _LONGEST))
+        latex, end = source[start + 2 : close], close + 2
+        if close < 0 or not latex.strip() or (opener != "\\(" and not _is_formula(latex)):
+            return False
+    elif (match := _DOLLARS.match(source, start, state.posMax)) and _is_formula(match[1]):
+        latex, end = match[1], match.end()
+    else:
+        return False
+    if not silent:
+        state.push("html_inline", "", 0).content = typeset(latex, opener in ("\\[", "$$"), source[start:end])
+    state.pos = end
+    return True
+
+
+def block_maths(state: StateBlock, first: int, limit: int, silent: bool) -> bool:
+    """A formula on lines of its own, some of which may look like lists or headings."""
+    start = state.bMarks[first] + state.tShift[first]
+    closer = _CLOSERS.get(state.src[start : start + 2])
+    if closer in (None, "\\)") or state.is_code_block(first):
+        return False
+    close = state.src.find(closer, start + 2, start + _LONGEST)
+    last = first + state.src.count("\n", start, max(start, close))
+    if close < 0 or last >= limit or state.src[close + 2 : state.eMarks[last]].strip():
+        return False
+    written = state.getLines(first, last + 1, state.blkIndent, False).strip()
+    if not _is_formula(written[2:-2]):
+        return False
+    if not silent:
+        state.push("html_block", "", 0).content = typeset(written[2:-2], True, written) + "\n"
+        state.line = last + 1
+    return True
+
+
+@lru_cache(maxsize=512)
+def typeset(latex: str, block: bool, written: str) -> str:
+    """MathML, or else the formula as it was written."""
+    if not _MACROS.search(latex):
+        with suppress(Exception):  # the converter has many ways to refuse bad LaTeX
+            latex = re.sub(r"(\\(?:begin|end))\{align(?:ed)?\}", r"\1{align*}", latex.strip())
+            return _serialize(convert_to_element(latex, display="block" if block else "inline"))
+    return f"<code>{escape(written)}</code>"
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_NOTATION.search(text)) or not _PROSE.search(text.strip())
+
+
+def _serialize(element: Element) -> str:
+    """Only what lays out a formula: the converter passes links, styles and raw text through."""
+    tag = element.tag if _ELEMENTS.fullmatch(element.tag) else "mrow"
+    kept = "".join(f' {name}="{escape(value)}"' for name, value in element.items() if _ATTRIBUTES.fullmatch(name))
+    return f"<{tag}{kept}>{escape(unescape(element.text or ''))}{''.join(map(_serialize, element))}</{tag}>"
