@@ -25,7 +25,7 @@ class StoreError(VlmchatError):
     """The data folder cannot be read or written. What was saved before is untouched."""
 
 
-class NotFoundError(InputError):
+class NotFoundError(InputError, LookupError):
     """This owner has no such chat, message or image."""
 
 
