@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from vlmchat.backends.base import Backend
 from vlmchat.errors import LoadError
 from vlmchat.settings import Settings
+
+if TYPE_CHECKING:
+    from vlmchat.hardware import Machine
 
 
 def open_backend(settings: Settings) -> tuple[Backend, str]:
@@ -14,20 +19,30 @@ def open_backend(settings: Settings) -> tuple[Backend, str]:
 
         return RemoteBackend(settings), ""
 
-    from vlmchat import catalog, families, hardware
-    from vlmchat.checkpoint import Checkpoint
+    from vlmchat import catalog, hardware
 
     machine = hardware.detect(settings.device)
     name, reason = (settings.model, "") if settings.model else catalog.default_model(machine)
+    if machine.zero_gpu:
+        from vlmchat.backends.zerogpu import ZeroGpuBackend
+
+        return ZeroGpuBackend(lambda: _in_process(name, machine, settings)), reason
+    return _in_process(name, machine, settings), reason
+
+
+def _in_process(name: str, machine: Machine, settings: Settings) -> Backend:
+    from vlmchat import families
+    from vlmchat.checkpoint import Checkpoint
+
     checkpoint = Checkpoint(name)
     family = None if settings.backend == "generic" else families.find(checkpoint)
     if family is not None:
         from vlmchat.backends.local import LocalBackend
 
-        return LocalBackend(checkpoint, family, machine, settings), reason
+        return LocalBackend(checkpoint, family, machine, settings)
     if settings.backend == "native":
         raise LoadError(f"The native engine does not know {name}'s architecture. Use --backend generic.")
 
     from vlmchat.backends.generic import GenericBackend
 
-    return GenericBackend(checkpoint, machine, settings), reason
+    return GenericBackend(checkpoint, machine, settings)
