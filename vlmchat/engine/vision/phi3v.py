@@ -63,17 +63,16 @@ class Phi3VTower(Tower):
         return renamed(name, _NAMES)
 
     def encode(self, pixels: np.ndarray, layout: ImageLayout, batch: int) -> Iterator[Tensor]:
-        picture = self.normalize(self.upload(pixels))
-        crops = blocks(picture, _CROP).reshape(-1, _CROP, _CROP, 3)
-        overview = nn.functional.interpolate(picture.movedim(3, 1), (_CROP, _CROP), mode="bicubic").movedim(1, 3)
+        crops = self.normalize(self.upload(pixels))
+        picture = _laid_out(crops, layout).movedim(3, 1)
+        overview = nn.functional.interpolate(picture, (_CROP, _CROP), mode="bicubic").movedim(1, 3)
         features = []
         for tiles in torch.cat([crops, overview]).to(self.dtype).split(batch):
             if features:
                 yield tiles.new_empty((1, 0, self.width))
             features.append(self(tiles))
         grids = torch.cat(features)
-        mosaic = grids[:-1].unflatten(0, (layout.rows, layout.cols)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
-        sequence = [self._with_row_ends(mosaic[None]), self.separator, self._with_row_ends(grids[-1:])]
+        sequence = [self._with_row_ends(_laid_out(grids[:-1], layout)), self.separator, self._with_row_ends(grids[-1:])]
         yield self.projector(torch.cat(sequence, dim=1))
 
     def forward(self, tiles: Tensor) -> Tensor:
@@ -87,6 +86,11 @@ class Phi3VTower(Tower):
 
     def _with_row_ends(self, grid: Tensor) -> Tensor:
         return torch.cat([grid, self.row_end.expand(1, grid.shape[1], 1, -1)], dim=2).flatten(1, 2)
+
+
+def _laid_out(crops: Tensor, layout: ImageLayout) -> Tensor:
+    """[rows * cols, side, side, c] as the one grid [1, rows * side, cols * side, c]."""
+    return crops.unflatten(0, (layout.rows, layout.cols)).transpose(1, 2).flatten(2, 3).flatten(0, 1)[None]
 
 
 def _clip_config(weights: Weights) -> CLIPVisionConfig:
