@@ -46,7 +46,8 @@ def detect(device: str = "auto") -> Machine:
         raise LoadError("--device mps needs a Mac with Apple silicon. Leave the option out.")
     gpu, note = _nvidia(), ""
     if gpu and not _torch_has_cuda():
-        gpu, note = None, f"The {gpu.name} is unused because this PyTorch was built without CUDA. Install a CUDA build."
+        note = f"The {gpu.name} is unused because this PyTorch was built without CUDA. Install a CUDA build."
+        gpu = None
     if gpu is None and device == "cuda":
         raise LoadError(note or "No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU.")
     return gpu or replace(_cpu(), note=note)

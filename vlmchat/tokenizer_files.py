@@ -13,6 +13,9 @@ import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers
 
 _SPACE = "\u2581"  # how sentencepiece writes one
+# A protobuf field that, appended to a model, sets normalizer_spec.add_dummy_prefix to false. Not every
+# sentencepiece release has a method for that.
+_NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
@@ -43,9 +46,10 @@ class Codec:
 def from_sentencepiece(path: Path, config: Mapping[str, Any]) -> Codec:
     import sentencepiece
 
-    model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
-    spaced = model.encode("a", out_type=str)[0].startswith(_SPACE)
-    model.override_normalizer_spec(add_dummy_prefix=False)
+    stored = path.read_bytes()
+    model = sentencepiece.SentencePieceProcessor(model_proto=stored)
+    if spaced := model.encode("a", out_type=str)[0].startswith(_SPACE):
+        model = sentencepiece.SentencePieceProcessor(model_proto=stored + _NO_LEADING_SPACE)
     size = model.get_piece_size()
 
     def spell(token: int) -> bytes:

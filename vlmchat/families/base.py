@@ -84,7 +84,8 @@ class Family(Prompter):
         return Plan(prompt, len(ids), placed, tuple(ids))
 
     def show(self, plan: Plan) -> str:
-        parts, position = [], 0
+        parts: list[str] = []
+        position = 0
         for start, length in (run for image in plan.images for run in image.slots):
             parts += self.tokenizer.decode(plan.token_ids[position : start + 1], controls=True), f"×{length}"
             position = start + length

@@ -48,7 +48,7 @@ class Config:
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
-        value = self._values.get(key, default)
+        value: Any = self._values.get(key, default)
         if not _is_positive(value):
             self.refuse(key, "a positive number")
         return float(value)

@@ -33,7 +33,7 @@ _SERIES_2 = ("Hermes-2", "internlm2-chat", "phi3-chat")
 class InternVL(Family):
     key = "internvl"
     model_types = ("internvl_chat", "internvl")
-    details = (1, 4, 6, 12)
+    details: tuple[int, ...] = (1, 4, 6, 12)
     max_detail = 40
 
     def __init__(self, checkpoint: Checkpoint) -> None:

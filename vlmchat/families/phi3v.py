@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.checkpoint import Checkpoint
-from vlmchat.families.base import Family, split_tiles
+from vlmchat.families.base import Family
 from vlmchat.families.config import Config
 from vlmchat.families.decoders import name_decoder, read_decoder
 from vlmchat.families.spec import DecoderNames, TowerSpec
@@ -49,14 +49,16 @@ class Phi3V(Family):
         return ImageLayout(detail, cols, rows, cols * rows + 1, cols * _CROP, rows * _CROP, tokens)
 
     def cut(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
-        """The crops alone. The tower makes the global view, because that is done after normalizing."""
+        """The whole padded picture. The tower cuts it, because the global view is made after normalizing."""
+        import numpy as np
+
         portrait = image.width < image.height
         lying = image.transpose(Image.Transpose.TRANSPOSE) if portrait else image
         scaled = lying.resize(_scaled(*image.size, layout.detail), Image.Resampling.BILINEAR)
         spare = -scaled.height % _CROP
         padded = Image.new("RGB", (scaled.width, scaled.height + spare), "white")
         padded.paste(scaled, (0, spare // 2))
-        return split_tiles(padded.transpose(Image.Transpose.TRANSPOSE) if portrait else padded, _CROP, None)
+        return np.array(padded.transpose(Image.Transpose.TRANSPOSE) if portrait else padded)[None]
 
     def image_pieces(self, layout: ImageLayout) -> list[Piece]:
         # The original tokenizes the text after each image on its own, which gives it a BOS.
