@@ -1,0 +1,164 @@
+"""A batch's output file, written row by row so that a later run can finish it.
+
+The answers are in the file alone. Beside it, `NAME.resume` holds JSON lines: first a hash of each thing that
+shapes the answers, then the size and date of each image answered.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from vlmchat.batch.job import Job
+from vlmchat.batch.rows import FORMATS, Row, encode
+from vlmchat.errors import InputError, VlmchatError
+
+_REMEDY = "Choose another output file, or add --overwrite to start again."
+
+
+def recipe(job: Job, model: Any) -> dict[str, str]:
+    """What must be the same for two runs to share a file. `model` is whatever tells models apart, as JSON."""
+    question = job.question
+    parts = {
+        "model": (job.model.name, model),
+        "prompt": question.text,
+        "system prompt": question.system,
+        "references": [ref.digest for ref in job.references],
+        "detail": (question.detail, [ref.detail for ref in job.references]),
+        "choices": question.choices,
+        "sampling": None if question.choices else vars(question.sampling),
+    }
+    return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for name, part in parts.items()}
+
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"The output's name must end in .csv or .jsonl, unlike {path}.")
+
+
+@contextmanager
+def open_output(path: Path, made_with: Mapping[str, str], files: Sequence[str], overwrite: bool) -> Iterator[Output]:
+    """Hold the file for one run over `files`. On the way out its rows are put in their order."""
+    check_name(path)
+    key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+    lock = FileLock(Path(tempfile.gettempdir(), f"vlmchat-batch-{key}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another batch is writing {path}. Wait for it, or choose another output file.") from None
+    try:
+        output = Output(path, made_with, files, overwrite)
+        yield output
+        output.rewrite()
+    finally:
+        lock.release()
+
+
+class Output:
+    def __init__(self, path: Path, made_with: Mapping[str, str], files: Sequence[str], overwrite: bool) -> None:
+        self._path, self._record = path, path.with_name(path.name + ".resume")
+        self._suffix = path.suffix.lower()
+        self._made_with = made_with
+        self._stamps = {_printable(file): _stamp(file) for file in files}  # in the order of the targets
+        self._rows: dict[str, Row] = {}
+        self._notes: dict[str, dict[str, Any]] = {}
+        with self._explained():
+            if not overwrite and path.exists() and path.stat().st_size:
+                self._resume()
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self.rewrite()
+
+    def row(self, file: str) -> Row | None:
+        return self._rows.get(_printable(file))
+
+    def add(self, row: Row) -> None:
+        row = replace(row, file=_printable(row.file))
+        self._rows[row.file] = row
+        self._notes[row.file] = {"file": row.file, "stamp": self._stamps[row.file], "weight": row.weight}
+        with self._explained():
+            # The note goes first: one without its row is harmless.
+            for path, line in (
+                (self._record, _line(self._notes[row.file])),
+                (self._path, FORMATS[self._suffix].line(row)),
+            ):
+                with path.open("ab") as file:
+                    file.write(line.encode(errors="backslashreplace"))
+
+    def rewrite(self) -> None:
+        """Rows of earlier runs over other targets stay, and come first."""
+        order = [file for file in self._rows if file not in self._stamps] + [f for f in self._stamps if f in self._rows]
+        with self._explained():
+            _replace(self._path, encode((self._rows[file] for file in order), self._suffix))
+            notes = (self._notes[file] for file in order if file in self._notes)
+            _replace(self._record, "".join(map(_line, (self._made_with, *notes))).encode())
+
+    def _resume(self) -> None:
+        try:
+            made_with, *notes = map(json.loads, _whole_lines(self._record).splitlines())
+            changed = [name for name, value in self._made_with.items() if made_with[name] != value]
+            self._notes = {note["file"]: note for note in notes}
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            cause = f"{self._path} exists, and {self._record.name}, which says how it was made, is missing or damaged."
+            raise InputError(f"{cause} {_REMEDY}") from None
+        try:
+            rows = FORMATS[self._suffix].read(_whole_lines(self._path))
+        except (ValueError, TypeError):
+            raise InputError(f"{self._path} was changed by another program, so it is left alone. {_REMEDY}") from None
+        if changed and any(not row.error for row in rows):
+            raise InputError(f"{self._path} was made with a different {' and '.join(changed)}. {_REMEDY}")
+        for row in rows:
+            note = self._notes.get(row.file, {})
+            if row.file not in self._stamps or (not row.error and note.get("stamp") == self._stamps[row.file]):
+                self._rows[row.file] = replace(row, weight=note.get("weight"))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            remedy = "Free some space, close the file in other programs or choose another, then run this again."
+            raise VlmchatError(f"{self._path} cannot be written: {error.strerror}. {remedy}") from None
+
+
+def _whole_lines(path: Path) -> str:
+    """A crash can leave part of a line, or of a character."""
+    data = path.read_bytes()
+    return data[: data.rfind(b"\n") + 1].decode("utf-8-sig")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _line(value: Mapping[str, Any]) -> str:
+    return json.dumps(value) + "\n"
+
+
+def _stamp(file: str) -> list[int]:
+    with suppress(OSError, ValueError):
+        found = os.stat(file)
+        return [found.st_size, found.st_mtime_ns]
+    return []
+
+
+def _printable(file: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return file.encode(errors="backslashreplace").decode()
