@@ -1,0 +1,196 @@
+"""Runs requests on the server."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from vlmchat.backends.base import Backend, Request, Usage
+from vlmchat.backends.remote.choices import TOP_LOGPROBS, Step, read_step, weigh
+from vlmchat.backends.remote.client import Client, Json, RefusedError, UnreachableError, first_choice
+from vlmchat.backends.remote.pictures import DataUrls
+from vlmchat.backends.remote.prompter import RemotePrompter
+from vlmchat.backends.remote.server import discover
+from vlmchat.errors import GenerationError, InputError, LoadError
+from vlmchat.settings import Settings
+from vlmchat.types import Delta, FinishReason, ImageRef, Message, Notice, OnProgress, Prompt, Sampling
+
+_FINISH: dict[str, FinishReason] = {"stop": "stop", "tool_calls": "stop", "length": "length", "repetition": "loop"}
+_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+_LOGPROBS = {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+
+
+class RemoteBackend(Backend):
+    prompter: RemotePrompter
+    unsupported: dict[str, str]
+
+    def __init__(self, settings: Settings) -> None:
+        self._client = Client(settings.remote or "", settings.remote_key)
+        self._server = server = discover(self._client, settings.model)
+        self._engine = server.engine
+        if settings.context and server.context and settings.context > server.context:
+            raise InputError(f"The server's context is {server.context:,} tokens. Lower --context, or leave it out.")
+        self.name, self.concurrency = server.model, server.concurrency
+        self.prompter = RemotePrompter(self._client, server)
+        self.context = settings.context or self.prompter.context
+        if not (settings.context or server.context):
+            self.notes += (f"The server does not give its context. {self.context:,} is assumed; set --context.",)
+        if not self.prompter.labels_stay:
+            self.notes += ("The server moves images away from their numbers. Start it with --interleave-mm-strings.",)
+        self.unsupported = dict.fromkeys(self._engine.lacks, f"{self._engine.name} does not apply it.")
+        if not self.prompter.sets_detail:
+            hint = "" if server.family else " If you know the model behind it, name it with --model."
+            self.unsupported["detail"] = f"The server chooses how this model cuts images.{hint}"
+        self._urls = DataUrls()
+        self._chats = threading.Condition()
+        self._chats_waiting = 0
+
+    def load(self, on_progress: OnProgress) -> None:
+        """There is nothing to load. One token shows whether the server has logprobs."""
+        if self._engine.logprobs_remedy is None:
+            return
+        body = {"messages": [{"role": "user", "content": "Hello"}]} | self._common(Sampling(max_tokens=1)) | _LOGPROBS
+        try:
+            steps = self._steps(body, threading.Event())
+        except RefusedError:
+            steps = []
+        except GenerationError as error:
+            raise LoadError(str(error)) from None
+        if not steps or len(steps[0][1]) < 2:
+            reason = f"{self._engine.name} gives no token probabilities. {self._engine.logprobs_remedy}"
+            self.unsupported["choices"] = reason.strip()
+
+    def generate(self, request: Request) -> Generator[Delta | Usage, None, None]:
+        prompt = request.plan.prompt
+        body = self._body(request, prompt) | self._common(request.sampling)
+        body |= self._engine.keep_markers if self._server.family else {}
+        yield Usage(notices=tuple(self._caveats(prompt)))
+        reader = _ReplyReader(prompt.messages[-1].text if prompt.continues else "")
+        try:
+            with closing(self._chunks(body, request)) as chunks:
+                for chunk in chunks:
+                    if text := reader.read(chunk):
+                        yield Delta(text)
+            if reader.reason not in (None, *_FINISH):
+                raise UnreachableError(f"The server ended the reply early, with the reason {reader.reason!r}.")
+        except UnreachableError as error:
+            if not reader.begun:
+                raise
+            notice = Notice("dropped", f"The reply is incomplete. {error}", (str(error),))
+            yield Usage(finish_reason="cancelled", notices=(notice,))
+            return
+        yield self._usage(request, reader)
+
+    def score(self, request: Request, choices: Sequence[str]) -> list[float]:
+        if reason := self.unsupported.get("choices"):
+            raise InputError(f"choices is not available: {reason}")
+        prompt = request.plan.prompt
+        options = self._common(Sampling(max_tokens=request.sampling.max_tokens)) | _LOGPROBS
+
+        def steps_after(start: str) -> list[Step]:
+            begun = replace(prompt, messages=(*prompt.messages, Message("assistant", start.lstrip())))
+            self._give_way(request)
+            return self._steps(self._body(request, begun if start else prompt) | options, request.cancel)
+
+        weights = weigh(choices, steps_after, self._engine.continuing is not None)
+        return [0.0] * len(choices) if request.cancel.is_set() else weights
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "backend": "remote",
+            "server": self._client.address,
+            "engine": self._engine.name,
+            "family": self._server.family.key if self._server.family else "unknown",
+            "meter": "counted by the server" if self.prompter.counts_exactly else "an estimate",
+            "context": f"{self.context:,}",
+        }
+
+    def _body(self, request: Request, prompt: Prompt) -> Json:
+        def part(ref: ImageRef) -> Json:
+            url = self._urls.get(ref.digest, self.prompter.sent_size(ref), request.pixels)
+            return self.prompter.image_part(ref, url)
+
+        return self.prompter.wording.body(prompt, part)
+
+    def _common(self, sampling: Sampling) -> Json:
+        return {"model": self.name, **_STREAM, **self._engine.sampling(sampling)}
+
+    def _chunks(self, body: Json, request: Request) -> Generator[Json, None, None]:
+        """Nobody watches a background reply arrive, so a dropped one can be asked for again."""
+        self._give_way(request)
+        with closing(self._client.stream(body, request.cancel, whole=request.background)) as chunks:
+            with self._ahead(not request.background):
+                first = next(chunks, None)
+            if first is not None:
+                yield first
+                yield from chunks
+
+    @contextmanager
+    def _ahead(self, is_chat: bool) -> Iterator[None]:
+        with self._chats:
+            self._chats_waiting += is_chat
+        try:
+            yield
+        finally:
+            with self._chats:
+                self._chats_waiting -= is_chat
+                self._chats.notify_all()
+
+    def _give_way(self, request: Request) -> None:
+        """No background request is sent while a chat turn waits for the server."""
+        with self._chats:
+            while request.background and self._chats_waiting and not request.cancel.is_set():
+                self._chats.wait(0.1)
+
+    def _steps(self, body: Json, cancel: threading.Event) -> list[Step]:
+        logprobs = (
+            first_choice(chunk).get("logprobs") or {} for chunk in self._client.stream(body, cancel, whole=True)
+        )
+        return [read_step(entry, self._engine.raw_tokens) for each in logprobs for entry in each.get("content") or ()]
+
+    def _usage(self, request: Request, reader: _ReplyReader) -> Usage:
+        if request.cancel.is_set():
+            return Usage(finish_reason="cancelled")
+        used, made = reader.usage.get("prompt_tokens"), reader.usage.get("completion_tokens")
+        notices = self.prompter.check(request.plan, used) if used else []
+        if reader.reason == "length" and made and made < request.sampling.max_tokens:
+            text = "The reply was cut off because the server's context is full. Leave out images or turns."
+            notices.append(Notice("context_full", text))
+        cached = (reader.usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        return Usage(used or None, cached, made, _FINISH[reader.reason or "stop"], tuple(notices))
+
+    def _caveats(self, prompt: Prompt) -> Iterator[Notice]:
+        newest = prompt.messages[-1].images
+        if "detail" in self.unsupported and any(ref.detail != self.prompter.details[0] for ref in newest):
+            yield Notice("detail_not_applied", f"The detail asked for was not applied. {self.unsupported['detail']}")
+        if prompt.continues and self._engine.continuing is None:
+            yield Notice("asked_for_rest", "The server cannot continue a reply in place, so it was asked for the rest.")
+
+
+class _ReplyReader:
+    """Turns chunks into the reply's text, with thinking between the tags that local models write."""
+
+    def __init__(self, continued: str) -> None:
+        self.usage: Json = {}
+        self.reason: str | None = None
+        self.begun = False
+        self._thinking = False
+        self._continued = continued.strip()
+
+    def read(self, chunk: Json) -> str:
+        choice = first_choice(chunk)
+        self.usage = chunk.get("usage") or self.usage
+        self.reason = choice.get("finish_reason") or self.reason
+        delta = choice.get("delta") or {}
+        thought, said = delta.get("reasoning") or delta.get("reasoning_content") or "", delta.get("content") or ""
+        if not self.begun and self._continued and said.lstrip().startswith(self._continued):
+            said = said.lstrip().removeprefix(self._continued)  # some servers start by repeating it
+        text = ""
+        if thought:
+            text, self._thinking = ("" if self._thinking else "<think>") + thought, True
+        if said:
+            text, self._thinking = text + ("</think>" if self._thinking else "") + said, False
+        self.begun = self.begun or bool(text)
+        return text

@@ -1,0 +1,203 @@
+"""HTTP to the server: timeouts, bounded retries, its many error shapes, and streams that can be cancelled."""
+
+from __future__ import annotations
+
+import json
+import re
+import socket
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+
+from vlmchat.errors import GenerationError, InputError, OverBudgetError, VlmchatError
+
+Json = dict[str, Any]
+
+CONNECT_S = 10.0
+QUICK_S = 15.0  # for a question that needs no generation
+SILENCE_S = 300.0  # between two pieces of a reply; a CPU can take minutes over the images
+RETRY_WAITS_S = (0.5, 2.0, 5.0)
+LONGEST_WAIT_S = 30.0  # that a server may ask for
+
+_BUSY = {408, 429, 500, 502, 503, 504}
+_OVERFLOW = re.compile(
+    r"maximum (?:context|model) length|model context length|context_length_exceeded|exceed_context_size"
+    r"|should not exceed max_(?:num_tokens|seq_len|input_len)|model takes at most"
+)
+
+
+class UnreachableError(GenerationError):
+    """A failure that may pass: no connection, silence, a dropped stream or a busy server."""
+
+    wait_s = 0.0  # that the server asked for
+
+
+class RefusedError(InputError):
+    """The server would not take this request."""
+
+
+class Client:
+    def __init__(self, address: str, key: str | None) -> None:
+        url = _parse(address)
+        path = re.sub(r"(?:/v1(?:/chat/completions|/models)?)?/*$", "", url.path)
+        self.address = f"{url.scheme}://{url.netloc.decode()}{path}"  # without credentials, so it can be shown
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("The remote key has characters that no key can have. Copy it again.")
+        self._secrets = [secret for secret in (key, url.password) if secret]
+        self._http = httpx.Client(
+            base_url=self.address,
+            auth=(url.username, url.password) if url.username and not key else None,
+            headers={"Connection": "close"} | ({"Authorization": f"Bearer {key}"} if key else {}),
+            # Closing its connection is what cancels a request, so each has its own.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+            trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach this machine
+        )
+
+    def ask(self, path: str, body: Json | None = None) -> Json:
+        """One try at a question that needs no generation."""
+        with self._explained():
+            timeout = httpx.Timeout(QUICK_S, connect=CONNECT_S)
+            response = self._http.request("GET" if body is None else "POST", path, json=body, timeout=timeout)
+            self._check(response)
+            return self._object(response.text)
+
+    def stream(self, body: Json, cancel: threading.Event, *, whole: bool = False) -> Generator[Json, None, None]:
+        """A reply's chunks. It is asked for again while none has been yielded, which `whole` makes last to the end."""
+        for wait_s in (*RETRY_WAITS_S, None):
+            held: list[Json] = []
+            begun = False
+            try:
+                with self._explained(), self._open(body, cancel) as response:
+                    for chunk in self._chunks(response):
+                        begun = not whole
+                        if whole:
+                            held.append(chunk)
+                        else:
+                            yield chunk
+            except UnreachableError as error:
+                if cancel.is_set():
+                    return
+                if begun or wait_s is None:
+                    yield from held
+                    raise
+                if cancel.wait(max(wait_s, error.wait_s)):
+                    return
+            else:
+                yield from held
+                return
+
+    @contextmanager
+    def _open(self, body: Json, cancel: threading.Event) -> Iterator[httpx.Response]:
+        """A blocked read cannot look at `cancel`, so a second thread shuts the socket under it."""
+        sockets: list[socket.socket] = []
+        over = threading.Event()
+
+        def trace(event: str, info: Json) -> None:
+            if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+                sockets.append(info["return_value"].get_extra_info("socket"))
+
+        def watch() -> None:
+            while not over.wait(0.05):
+                if cancel.is_set() and sockets:
+                    with suppress(OSError):
+                        socket.socket.shutdown(sockets[-1], socket.SHUT_RDWR)
+
+        threading.Thread(target=watch, daemon=True).start()
+        options: Json = {"timeout": httpx.Timeout(SILENCE_S, connect=CONNECT_S), "extensions": {"trace": trace}}
+        try:
+            with self._http.stream("POST", "/v1/chat/completions", json=body, **options) as response:
+                self._check(response)
+                yield response
+        finally:
+            over.set()
+
+    def _chunks(self, response: httpx.Response) -> Iterator[Json]:
+        # Split as bytes: as text, U+2028 in a reply would count as the end of a line.
+        pending, finished = b"", False
+        for piece in response.iter_bytes():
+            *lines, pending = (pending + piece).split(b"\n")
+            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                if data == b"[DONE]":
+                    return
+                chunk = self._object(data.decode(errors="replace") or "{}")
+                if chunk.get("error") or chunk.get("object") == "error":
+                    raise self._failure(None, json.dumps(chunk))
+                finished = finished or bool(first_choice(chunk).get("finish_reason"))
+                yield chunk
+        if not finished:
+            raise UnreachableError(f"{self.address} closed the connection before the reply ended.")
+
+    def _check(self, response: httpx.Response) -> None:
+        if not response.is_success:
+            response.read()
+            failure = self._failure(response.status_code, response.text)
+            if isinstance(failure, UnreachableError) and (asked := response.headers.get("retry-after", "")).isdecimal():
+                failure.wait_s = min(float(asked), LONGEST_WAIT_S)
+            raise failure
+
+    def _failure(self, status: int | None, text: str) -> VlmchatError:
+        """`status` is None for an error inside a stream."""
+        said = _message(text)
+        for secret in self._secrets:
+            said = said.replace(secret, "…")
+        said = said[:400].rstrip(".")
+        if _OVERFLOW.search(text):
+            remedy = "Leave out images or turns, and set --context to the server's limit so that the meter knows it."
+            return OverBudgetError(f"The request does not fit the server's context: {said}. {remedy}")
+        if status in (401, 403):
+            return GenerationError(
+                f"{self.address} refused the key (HTTP {status}). Set VLMCHAT_REMOTE_KEY to its key."
+            )
+        if status in _BUSY:
+            return UnreachableError(f"{self.address} is busy or failing (HTTP {status}): {said}. Try again later.")
+        if status is None:
+            return UnreachableError(f"{self.address} failed during the reply: {said}.")
+        remedy = " Leave some out, or raise its --limit-mm-per-prompt." if re.search(r"At most \d+ image", said) else ""
+        kind = RefusedError if status in (400, 413, 422) else GenerationError
+        return kind(f"{self.address} refused the request (HTTP {status}): {said}.{remedy}")
+
+    def _object(self, text: str) -> Json:
+        with suppress(ValueError):
+            if isinstance(found := json.loads(text), dict):
+                return found
+        raise GenerationError(f"{self.address} did not answer in JSON. Check that it is an OpenAI-compatible server.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            cause = f"{self.address} cannot be reached ({str(error) or 'timed out'})."
+            raise UnreachableError(f"{cause} Check the address, and that the server is running.") from None
+        except httpx.TimeoutException:
+            raise UnreachableError(f"{self.address} stopped answering. Check its load and its log.") from None
+        except httpx.HTTPError:
+            raise UnreachableError(f"The connection to {self.address} was lost. Check its log.") from None
+
+
+def first_choice(chunk: Json) -> Json:
+    """Empty for the last chunk, which has only the usage."""
+    return (chunk.get("choices") or [{}])[0]
+
+
+def _parse(address: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        url = httpx.URL(address.strip() if "://" in address else f"http://{address.strip()}")
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise InputError("--remote must be a server's address, such as http://127.0.0.1:8000.")
+
+
+def _message(text: str) -> str:
+    """Servers nest their message under `error`, put it beside it, or send a proxy's HTML."""
+    found: Any = text
+    with suppress(ValueError):
+        found = json.loads(text)
+    while isinstance(found, dict) and (inner := found.get("error") or found.get("message") or found.get("detail")):
+        found = inner
+    plain = re.sub(r"<[^>]*>", " ", text) if text.lstrip().startswith("<") else str(found)
+    return " ".join(plain.split()) or "no reason given"

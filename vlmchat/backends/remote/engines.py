@@ -1,0 +1,105 @@
+"""How the servers differ, and the sampling fields that each is sent."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from vlmchat.backends.remote.client import Json
+from vlmchat.errors import InputError
+from vlmchat.types import Sampling
+
+_KEEP_MARKERS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+_MARKERS = ["<ref>", "</ref>", "<box>", "</box>"] + [
+    f"<|{name}_{edge}|>" for name in ("object_ref", "box") for edge in ("start", "end")
+]
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    extras: Callable[[Sampling], Json]  # its fields beyond OpenAI's; all are sent, since each has its own defaults
+    lacks: tuple[str, ...] = ()  # the `Sampling` fields that it would ignore
+    count_route: str | None = None  # gives a prompt's length, images included
+    continuing: Mapping[str, bool] | None = None  # what makes it continue a final reply; None if nothing does
+    keep_markers: Mapping[str, object] = field(default_factory=dict)  # what makes it leave boxes' markers in a reply
+    tiles_field: str | None = None  # beside an image's URL, its tile limit
+    logprobs_remedy: str | None = ""  # what turns logprobs on; None if they are always on
+    raw_tokens: bool = False  # logprobs spell tokens as the vocabulary does
+    max_temperature: float = 2.0
+    concurrency: int = 16
+
+    def sampling(self, sampling: Sampling) -> Json:
+        """Stop strings are left out: they are applied here, the same way for every backend."""
+        if sampling.temperature > self.max_temperature:
+            raise InputError(f"{self.name} takes a temperature of at most {self.max_temperature:g}. Lower it.")
+        fields: Json = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
+        fields["top_p"] = max(sampling.top_p, 1e-6)  # 0 means the likeliest token, which most refuse to be told so
+        for name in ("presence_penalty", "frequency_penalty"):
+            if name not in self.lacks:
+                fields[name] = getattr(sampling, name)
+        if sampling.seed is not None:
+            fields["seed"] = sampling.seed % 2**63
+        return fields | self.extras(sampling)
+
+
+def _usual(sampling: Sampling) -> Json:
+    return {"top_k": sampling.top_k, "repetition_penalty": sampling.repetition_penalty, "min_p": 0.0}
+
+
+def _lmdeploy(sampling: Sampling) -> Json:
+    return _usual(sampling) | ({} if sampling.temperature else {"top_k": 1})
+
+
+def _llama_cpp(sampling: Sampling) -> Json:
+    return {"top_k": sampling.top_k, "repeat_penalty": sampling.repetition_penalty, "min_p": 0.0}
+
+
+def _transformers(sampling: Sampling) -> Json:
+    config = {"do_sample": sampling.temperature > 0, "repetition_penalty": float(sampling.repetition_penalty)}
+    return {"generation_config": json.dumps(config | ({"top_k": sampling.top_k} if sampling.temperature else {}))}
+
+
+_PENALTIES = ("presence_penalty", "frequency_penalty")
+_BY_OWNER = {
+    "vllm": Engine(
+        "vLLM",
+        _usual,
+        count_route="/tokenize",
+        continuing={"continue_final_message": True, "add_generation_prompt": False},
+        keep_markers=_KEEP_MARKERS,
+        logprobs_remedy=None,
+    ),
+    "lmdeploy": Engine(
+        "LMDeploy",
+        _lmdeploy,
+        lacks=_PENALTIES,
+        continuing={},
+        keep_markers=_KEEP_MARKERS,
+        tiles_field="max_dynamic_patch",
+        logprobs_remedy="Start it with --backend pytorch --logprobs-mode raw_logprobs.",
+        raw_tokens=True,
+    ),
+    "tensorrt_llm": Engine(
+        "TensorRT-LLM", _usual, keep_markers=_KEEP_MARKERS, logprobs_remedy="Start it with --backend pytorch."
+    ),
+    "llamacpp": Engine(
+        "llama.cpp",
+        _llama_cpp,
+        count_route="/v1/chat/completions/input_tokens",
+        continuing={},
+        keep_markers={"preserved_tokens": _MARKERS},
+        logprobs_remedy=None,
+        max_temperature=5.0,
+    ),
+}
+_TRANSFORMERS = Engine("transformers serve", _transformers, lacks=_PENALTIES, max_temperature=5.0, concurrency=1)
+_OTHER = Engine("This server", lambda sampling: {}, lacks=("top_k", "repetition_penalty"), concurrency=4)
+
+
+def recognize(card: Json) -> Engine:
+    """From a model's entry in `/v1/models`. transformers gives the model's owner there, but adds a status."""
+    return _BY_OWNER.get(str(card.get("owned_by"))) or (
+        _TRANSFORMERS if isinstance(card.get("status"), dict) else _OTHER
+    )

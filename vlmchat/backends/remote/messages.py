@@ -1,0 +1,73 @@
+"""A prompt as OpenAI messages, with each label beside its image."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+from vlmchat.backends.remote.client import Json
+from vlmchat.backends.remote.engines import Engine
+from vlmchat.types import ImageRef, Prompt
+
+ImagePart = Callable[[ImageRef], Json | str]
+"""Gives an image's content part, or text to stand in its place."""
+
+ASK_FOR_THE_REST = "Continue your reply from exactly where it stopped. Repeat nothing."
+
+# A server tokenizes text with control tokens on. A zero-width space after the bracket keeps these plain text.
+_CONTROL = re.compile(
+    r"<(?=\|(?!(?:object_ref|box|quad)_(?:start|end)\|>)[^<>\s]{1,60}\|>"
+    r"|/?(?:image|img|video|audio|quad|s|unk|pad|bos|eos|global-img|\w{0,40}_\w{1,40})>)"
+)
+
+
+@dataclass(frozen=True)
+class Wording:
+    engine: Engine
+    label: Callable[[int], tuple[str, str]]  # the text before and after an image
+    placeholder: str | None = None  # written in the text, for a server that would move images away from their labels
+
+    def body(self, prompt: Prompt, image_part: ImagePart) -> Json:
+        """The fields of a request that say what the model is given."""
+        messages: list[Json] = [{"role": "system", "content": _plain(prompt.system)}] if prompt.system else []
+        places = count(1)
+        for message in prompt.messages:
+            images: list[Json] = []
+            flow: list[Json | str] = [""]
+            for ref in message.images:
+                part = image_part(ref)
+                if self.placeholder and isinstance(part, dict):
+                    images.append(part)
+                    part = self.placeholder.format(next(places))
+                before, after = self.label(ref.number)
+                flow += (before, part, after)
+            parts = images + _joined([*flow, _plain(message.text)])
+            messages.append({"role": message.role, "content": parts if message.images else _plain(message.text)})
+        if not prompt.continues:
+            return {"messages": messages}
+        if self.engine.continuing is None:
+            return {"messages": [*messages, {"role": "user", "content": ASK_FOR_THE_REST}]}
+        return {"messages": messages, **self.engine.continuing}
+
+
+def url_part(url: str, **options: int) -> Json:
+    return {"type": "image_url", "image_url": {"url": url, **options}}
+
+
+def _joined(flow: list[Json | str]) -> list[Json]:
+    """Neighbouring texts as one part, since some servers put a line break between parts."""
+    parts: list[Json] = []
+    for item in flow:
+        if isinstance(item, dict):
+            parts.append(item)
+        elif parts and parts[-1]["type"] == "text":
+            parts[-1]["text"] += item
+        elif item:
+            parts.append({"type": "text", "text": item})
+    return parts
+
+
+def _plain(text: str) -> str:
+    return _CONTROL.sub("<\u200b", text)
