@@ -63,7 +63,7 @@ class Phi3VTower(Tower):
         return renamed(name, _NAMES)
 
     def encode(self, pixels: np.ndarray, layout: ImageLayout, batch: int) -> Iterator[Tensor]:
-        crops = self.normalize(self.upload(pixels))
+        crops = self.normalize(blocks(self.upload(pixels), _CROP).reshape(-1, _CROP, _CROP, 3))
         picture = _laid_out(crops, layout).movedim(3, 1)
         overview = nn.functional.interpolate(picture, (_CROP, _CROP), mode="bicubic").movedim(1, 3)
         features = []
