@@ -41,9 +41,14 @@ def add_prompt_options(parser: argparse.ArgumentParser) -> None:
     summary = "an image; repeat it for more, and call them @1, @2, ..."
     add("-i", "--image", dest="images", action="append", default=[], metavar="FILE", help=summary)
     add("--detail", type=_detail, metavar="auto|N", help="at most N tiles an image, besides the overview")
-    add("--system", metavar="TEXT", help="the system prompt (default: the model's own)")
     add("--json", action="store_true", help="print one JSON object on standard output")
-    add = parser.add_argument_group("sampling").add_argument
+    add_reply_options(parser)
+
+
+def add_reply_options(parser: argparse.ArgumentParser, about: str | None = None) -> None:
+    """Adds `system` and what `sampling_from` reads."""
+    add = parser.add_argument_group("reply", about).add_argument
+    add("--system", metavar="TEXT", help="the system prompt (default: the model's own)")
     add("--max-tokens", type=int, metavar="N", help=f"the longest reply (default: {Sampling.max_tokens})")
     add("--temperature", type=float, metavar="X", help="0, the default, always takes the likeliest token")
     add("--top-p", type=float, metavar="X", help="draw from the likeliest tokens whose probabilities add up to X")

@@ -11,7 +11,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from vlmchat.cli.options import settings_from
-from vlmchat.types import Progress
+from vlmchat.types import OnProgress, Progress
 
 if TYPE_CHECKING:
     from vlmchat.model import Model
@@ -45,20 +45,26 @@ def open_model(args: argparse.Namespace) -> Model:
     from vlmchat.model import Model
 
     model = Model.open(settings_from(args))
+    announce(model)
+    return model
+
+
+def announce(model: Model) -> None:
     if model.reason:
         say(f"Using {model.name}. {model.reason} Choose another with --model.")
     for note in model.backend.notes:
         say(note)
-    return model
 
 
-def load_model(model: Model) -> None:
+def load_model(model: Model, on_progress: OnProgress | None = None) -> None:
     """Load the weights, with progress: one changing line on a terminal, a few lines in a log."""
     live = sys.stderr.isatty()
     last: object = None
 
     def show(progress: Progress) -> None:
         nonlocal last
+        if on_progress:
+            on_progress(progress)
         if progress.stage not in ("downloading", "loading"):
             return
         share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
