@@ -79,10 +79,11 @@ class Access:
         site, origin = headers.get("sec-fetch-site"), headers.get("origin")
         if site in ("cross-site", "same-site"):
             return method in ("GET", "HEAD") and headers.get("sec-fetch-mode") == "navigate"
-        if origin is None or (self.public and site == "same-origin"):  # a proxy may have rewritten Host
+        proxied = self.public and not self.single_user  # so Host may have been rewritten
+        if origin is None or (proxied and site == "same-origin"):
             return True
         authority = origin.lower().partition("://")[2]
-        own = [headers.get("host"), headers.get("x-forwarded-host") if self.public else None]
+        own = [headers.get("host"), headers.get("x-forwarded-host") if proxied else None]
         return authority in [name.lower() for name in own if name] or authority in self.allowed_hosts
 
     def user(self, authorization: str) -> str | None:

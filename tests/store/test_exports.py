@@ -1,0 +1,143 @@
+import base64
+import io
+import json
+import random
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+
+from tests.images.made import mutated, noise
+from tests.store.filling import ME, attach, branched, image_files, talk
+from vlmchat.errors import InputError
+from vlmchat.store import archive
+from vlmchat.store.archive import export_archive, import_archive
+from vlmchat.store.exports import export_html, export_markdown
+
+THEM = "user:other"
+
+
+def outline(store, owner, chat):
+    """A chat without what importing changes: ids, token ids, and that a reply is still being written."""
+    tree = store.messages.tree(owner, chat)
+    place = {None: None} | {stored.id: index for index, stored in enumerate(tree)}
+    turns = [
+        (
+            place[s.parent],
+            replace(s.message, token_ids=(), vocabulary=""),
+            s.info,
+            s.status == "done",
+            s.chosen,
+            s.created,
+        )
+        for s in tree
+    ]
+    return turns, replace(store.chats.get(owner, chat), id=""), store.drafts.get(owner, chat)
+
+
+def members(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", compression) as file:
+        for name, data in files.items():
+            file.writestr(name, data)
+    return packed.getvalue()
+
+
+def embedded(html):
+    sources = re.findall(r'<img src="data:image/jpeg;base64,([^"]+)"', html)
+    return [Image.open(io.BytesIO(base64.b64decode(source))).size for source in sources]
+
+
+def test_an_archive_imports_whole(store):
+    chats = [branched(store), talk(store, "Second")[0]]
+    copies = import_archive(store, THEM, export_archive(store, ME))
+    assert [outline(store, THEM, copy) for copy in reversed(copies)] == [outline(store, ME, chat) for chat in chats]
+    assert len(import_archive(store, THEM, export_archive(store, ME, chats[1:]))) == 1
+    store.chats.delete(ME, chats[0])
+    (drafted,) = store.drafts.digests(THEM, copies[1])
+    assert store.images.pixels(THEM, drafted).tobytes() == noise(3).tobytes()
+
+
+def test_an_archive_cannot_lie_about_an_image_or_name_a_path(store):
+    first, second = attach(store, 1), attach(store, 2)
+    files = members(export_archive(store, ME, [talk(store, "q", images=[first])[0]]))
+    files[f"images/{first.digest}"] = store.images.original(ME, second.digest)
+    files["chats.json"] = files["chats.json"].replace(b'"width":48', b'"width":1')
+    (chat,) = import_archive(store, THEM, zipped(files | {"../escaped": b"x"}))
+    (image,) = store.messages.path(THEM, chat)[0].message.images
+    assert (image.digest, image.width) == (second.digest, 48)
+    assert not list(store.folder.parent.rglob("escaped"))
+
+
+def test_archives_that_are_refused_leave_nothing(store, monkeypatch):
+    files = members(export_archive(store, ME, [branched(store)]))
+    monkeypatch.setattr(archive, "MAX_ARCHIVE_BYTES", 2**24)
+    monkeypatch.setattr(archive, "MAX_ARCHIVE_TEXT", 2**23)
+    causes = [
+        (b"plain text", "not an archive"),
+        (zipped({"other.txt": b""}), "chats.json is missing"),
+        (zipped(dict(list(files.items())[:-1])), "an image is missing"),
+        (zipped({"chats.json": b'{"vlmchat": 2}'}), "newer vlmchat"),
+        (zipped({"chats.json": b"[" * 200_000}), "damaged"),
+        (zipped({"chats.json": b"[]," * 2_100_000}), "too many"),
+        (zipped({"chats.json": bytes(2**23 + 1)}), "larger than the limit"),
+        (zipped(files | {"padding": bytes(2**24)}), "more than the limit"),
+        (zipped(files, zipfile.ZIP_BZIP2), "compression"),
+    ]
+    for data, cause in causes:
+        with pytest.raises(InputError, match=cause):
+            import_archive(store, THEM, data)
+    assert store.chats.find(THEM) == []
+    assert len(list(store.folder.glob("images/*/*.thumb"))) == len(image_files(store)) == 3
+
+
+def test_fuzzed_archives_are_imported_or_refused(store):
+    whole = export_archive(store, ME, [branched(store)])
+    files, imported = members(whole), 0
+    oddities = [None, True, -1, 0, 1, 2, 2**70, 1e400, "", "user", "\ud83d", [], [[]], {}, {"a": float("nan")}]
+
+    def with_one_value_changed(seed):
+        draw, document = random.Random(seed), json.loads(files["chats.json"])
+        places, pending = [], [document]
+        for node in pending:
+            keys = list(node) if isinstance(node, dict) else range(len(node))
+            places += [(node, key) for key in keys]
+            pending += [node[key] for key in keys if isinstance(node[key], dict | list)]
+        node, key = draw.choice(places)
+        node[key] = draw.choice(oddities)
+        return zipped(files | {"chats.json": json.dumps(document)})
+
+    for seed in range(300):
+        with suppress(InputError):
+            (chat,) = import_archive(store, THEM, with_one_value_changed(seed) if seed % 2 else mutated(whole, seed))
+            imported += 1
+            assert export_html(store, THEM, chat).encode() and export_markdown(store, THEM, chat).encode()
+    assert 10 < imported < 200 and len(store.chats.find(THEM, limit=999)) == imported
+
+
+def test_html_is_one_inert_file(store):
+    chat = branched(store)
+    store.chats.rename(ME, chat, "</title><script>f()</script>")
+    html = export_html(store, ME, chat)
+    assert embedded(html) == [(48, 32)] * 2
+    assert not re.search(r"<script|<link|@import|url\(|https?://", html)
+    assert '<a class="chip" href="#image-1">Image 1</a> is $3.' in html and 'id="image-1"' in html
+    assert "tiny (cut off at the token limit, left out)" in html and "Edited" not in html
+
+
+def test_markdown_keeps_the_text_and_survives_cut_off_code(store):
+    chat, _ = talk(store, r"a <ref>cat</ref> \(x\)", "<think>Hm</think>```py\nx =", "Go on", images=[attach(store, 1)])
+    store.chats.rename(ME, chat, "*a* <b>")
+    text = export_markdown(store, ME, chat)
+    html = MarkdownIt().render(text)
+    assert r"a <ref>cat</ref> \(x\)" in text and "> Hm" in text
+    assert "<h1>*a* &lt;b&gt;</h1>" in html and "<p>Go on</p>" in html and embedded(html) == [(48, 32)]
