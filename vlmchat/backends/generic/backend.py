@@ -1,0 +1,193 @@
+"""The generic backend: requests in, transformers' `generate` in a thread of its own, deltas out."""
+
+from __future__ import annotations
+
+import gc
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from vlmchat import families, memory
+from vlmchat.backends.base import Backend, Headroom, Request, Usage
+from vlmchat.backends.generic import loading
+from vlmchat.backends.generic.decoding import Sampler, TextStream, run
+from vlmchat.backends.generic.prompter import ProcessorPrompter
+from vlmchat.backends.generic.scoring import score_choices
+from vlmchat.backends.generic.turns import Stopped, Turns
+from vlmchat.checkpoint import Checkpoint
+from vlmchat.engine.failures import explain, is_out_of_memory
+from vlmchat.errors import LoadError
+from vlmchat.families.base import Family
+from vlmchat.hardware import Machine
+from vlmchat.settings import Settings
+from vlmchat.types import Delta, FinishReason, OnProgress, Progress
+
+
+class GenericBackend(Backend):
+    prompter: ProcessorPrompter
+
+    def __init__(self, checkpoint: Checkpoint, machine: Machine, settings: Settings) -> None:
+        self._checkpoint, self._machine, self._settings = checkpoint, machine, settings
+        self.name = checkpoint.name
+        try:
+            self._config, processor = loading.open_processor(checkpoint)
+            self._family = _known_family(checkpoint)
+            self.prompter = ProcessorPrompter(processor, self._config, self._family)
+        except LoadError:
+            raise
+        except Exception as error:
+            raise LoadError(f"transformers cannot prepare prompts for {self.name}: {error}") from error
+        self.context = settings.context or self.prompter.context
+        self.slow = machine.kind == "cpu"
+        self.stop_ids = self._family.stop_ids if self._family else self._find_stop_ids()
+        self._turns = Turns()
+        self._model: Any = None
+        self._closed = False
+
+    def load(self, on_progress: OnProgress) -> None:
+        loading.check_quantization(self._checkpoint, self._settings)
+        loading.check_memory(self._checkpoint, self._family, self._config, self._machine, self._settings, self.context)
+        folder = self._checkpoint.download(on_progress)
+        on_progress(Progress("loading", "Loading the weights with transformers"))
+        model = loading.load_model(self.name, folder, self._config, self._machine, self._settings)
+        for layers in model.modules():
+            if isinstance(layers, torch.nn.ModuleList):
+                for layer in layers.children():  # so that Stop need not wait for the end of a long prefill
+                    layer.register_forward_pre_hook(self._turns.check)
+        self._model = model
+
+    def generate(self, request: Request) -> Generator[Delta | Usage, None, None]:
+        events: queue.SimpleQueue[Delta | Usage | Exception] = queue.SimpleQueue()
+        abandoned = threading.Event()
+
+        def work() -> None:
+            try:
+                with self._turn(request, abandoned):
+                    reason = self._reply(request, events.put)
+                events.put(Usage(finish_reason=reason))
+            except Stopped:
+                events.put(Usage(finish_reason="cancelled"))
+            except Exception as error:
+                events.put(error)
+
+        worker = threading.Thread(target=work, name="vlmchat-generic", daemon=True)
+        worker.start()
+        try:
+            while True:
+                event = events.get()
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+                if isinstance(event, Usage) and event.finish_reason:
+                    return
+        finally:
+            abandoned.set()
+            if worker is not threading.current_thread():  # the collector may close a generator from any thread
+                worker.join()
+
+    def score(self, request: Request, choices: Sequence[str]) -> list[float]:
+        try:
+            with self._turn(request, threading.Event()):
+                inputs = self.prompter.inputs(request.plan, request.pixels)
+                return score_choices(self._model, inputs, choices, self.prompter.reply_ids)
+        except Stopped:
+            return [0.0] * len(choices)
+
+    def memory(self, tokens: int) -> Headroom | None:
+        estimate = memory.estimate(self._checkpoint, self._family, self._machine, self._settings, tokens)
+        spare = self._machine.free_memory - estimate.weights
+        return Headroom(estimate.cache + estimate.working, spare) if spare > 0 else None  # else it spans devices
+
+    def describe(self) -> dict[str, str]:
+        facts = {
+            "backend": "generic",
+            "device": self._machine.name,
+            "dtype": str(loading.choose_dtype(self._machine, self._settings)).removeprefix("torch."),
+            "weights": self._settings.quantize
+            or (self._checkpoint.quantization or {}).get("quant_method", "unquantized"),
+            "kernels": "transformers' own, because the generic backend runs its generate",
+        }
+        if places := getattr(self._model, "hf_device_map", None):
+            facts["placement"] = ", ".join(sorted({str(place) for place in places.values()}))
+        return facts
+
+    def close(self) -> None:
+        self._closed = True
+        with self._turns.take(False, lambda: False):
+            self._model = None
+            _release_memory()
+
+    @contextmanager
+    def _turn(self, request: Request, abandoned: threading.Event) -> Iterator[None]:
+        """Have the model, and turn whatever it raises into an error of ours."""
+        with self._turns.take(
+            request.background, lambda: request.cancel.is_set() or abandoned.is_set() or self._closed
+        ):
+            try:
+                with torch.inference_mode():
+                    yield
+            except Stopped:
+                raise
+            except Exception as error:
+                failure = explain(error)
+                traceback.clear_frames(error.__traceback__)  # they hold the request's tensors
+                if is_out_of_memory(error):
+                    _release_memory()
+                raise failure from None
+
+    def _reply(self, request: Request, emit: Callable[[Delta | Usage], None]) -> FinishReason:
+        inputs = self.prompter.inputs(request.plan, request.pixels)
+        prompt_ids = inputs["input_ids"][0].tolist()
+        emit(Usage(prompt_tokens=len(prompt_ids), cached_tokens=0))
+        sampler = Sampler(request.sampling, set(prompt_ids) - {self.prompter.image_token_id})
+        stream = TextStream(self.prompter.tokenizer, prompt_ids[-4:])
+        opening = "" if request.plan.prompt.continues else self.prompter.template.thought_opening()
+        reason: FinishReason = "length"
+
+        def step(logits: torch.Tensor) -> int | None:
+            nonlocal opening, reason
+            self._turns.check()
+            token = sampler.pick(logits)
+            if token in self.stop_ids:
+                reason = "stop"
+                return None
+            emit(Delta(opening + stream.push(token), (token,)))
+            opening = ""
+            return token
+
+        run(self._model, inputs, request.sampling.max_tokens, step)
+        return reason
+
+    def _find_stop_ids(self) -> frozenset[int]:
+        """Every end token that the checkpoint names, and the control token that its template ends a reply with."""
+        tokenizer = self.prompter.tokenizer
+        found = set()
+        for named in (
+            self._checkpoint.json("generation_config.json").get("eos_token_id"),
+            getattr(self._config, "eos_token_id", None),
+            tokenizer.eos_token_id,
+        ):
+            found.update(named if isinstance(named, list) else [named])
+        closing = self.prompter.template.reply_closing().lstrip()
+        added = tokenizer.added_tokens_decoder
+        found.update(id_ for id_, token in added.items() if token.special and closing.startswith(token.content))
+        return frozenset(found - {None})
+
+
+def _known_family(checkpoint: Checkpoint) -> Family | None:
+    """A checkpoint that its family refuses may still run here."""
+    try:
+        return families.find(checkpoint)
+    except LoadError:
+        return None
+
+
+def _release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

@@ -1,0 +1,162 @@
+"""Opening a checkpoint with transformers' own classes. No code from the checkpoint is ever run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig, GenerationConfig
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+from transformers.utils.logging import disable_progress_bar
+
+from vlmchat import memory
+from vlmchat.checkpoint import Checkpoint
+from vlmchat.engine.placement import place
+from vlmchat.errors import InputError, LoadError
+from vlmchat.families.base import Family
+from vlmchat.hardware import Machine, detect
+from vlmchat.settings import Settings
+
+_PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+    "chat_template.json",
+    "chat_template.jinja",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+)
+_NF4_BYTES = 0.5 + 4 / 64  # a weight, and its share of a block's float32 scale
+
+
+def open_processor(checkpoint: Checkpoint) -> tuple[Any, Any]:
+    """The config and the processor, or the reason why this is no model to chat with about images."""
+    _check_kind(checkpoint)
+    for filename in _PROCESSOR_FILES:
+        checkpoint.file(filename)
+    config_file = checkpoint.file("config.json")
+    assert config_file is not None
+    config = AutoConfig.from_pretrained(config_file.parent, trust_remote_code=False)
+    processor = AutoProcessor.from_pretrained(config_file.parent, trust_remote_code=False)
+    if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
+        raise LoadError(
+            f"{checkpoint.name} lacks its image processor or tokenizer. Copy those files from the original."
+        )
+    if config.is_encoder_decoder or not (processor.chat_template or processor.tokenizer.chat_template):
+        raise LoadError(
+            f"{checkpoint.name} has no chat template, so it cannot chat. Choose an instruction-tuned model."
+        )
+    return config, processor
+
+
+def _check_kind(checkpoint: Checkpoint) -> None:
+    name, config = checkpoint.name, checkpoint.config
+    kind = str(config.get("model_type"))
+    if kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return
+    sees = any(word in key for key in config for word in ("vis", "image", "img"))
+    if not sees and (kind in CONFIG_MAPPING_NAMES or "auto_map" in config):
+        raise LoadError(f"{name} is a text-only model ({kind}): it cannot see images. Choose a vision-language model.")
+    if kind in CONFIG_MAPPING_NAMES:
+        raise LoadError(f"{name} ({kind}) is not a model that chats about images. Choose a vision-language model.")
+    why = "needs its own code, which vlmchat never runs" if "auto_map" in config else "is unknown to transformers"
+    raise LoadError(
+        f"On the generic backend, {name}'s architecture ({kind}) {why}. "
+        "Use a version converted for transformers (often named -hf), a newer transformers, or --remote."
+    )
+
+
+def check_quantization(checkpoint: Checkpoint, settings: Settings) -> None:
+    """Refuse, before any download, what transformers would refuse after it."""
+    method = (checkpoint.quantization or {}).get("quant_method")
+    if method and settings.quantize:
+        raise InputError(f"{checkpoint.name} is already quantized ({method}). Leave out --quantize.")
+    package = {"awq": "gptqmodel", "gptq": "gptqmodel", "compressed-tensors": "compressed_tensors"}.get(str(method))
+    if package and not find_spec(package):
+        raise LoadError(
+            f"The generic backend needs the {package} package for {checkpoint.name}'s {method} weights. "
+            "Install it, or use the 16-bit model with --quantize nf4."
+        )
+
+
+def choose_dtype(machine: Machine, settings: Settings) -> torch.dtype:
+    return place(machine, settings).dtype
+
+
+def check_memory(
+    checkpoint: Checkpoint, family: Family | None, config: Any, machine: Machine, settings: Settings, context: int
+) -> None:
+    """accelerate fills every GPU and then main memory, so all of it counts. NF4 has to stay on the GPUs."""
+    dtype = choose_dtype(machine, settings)
+    if machine.kind == "cuda" and not machine.zero_gpu:
+        spare = [torch.cuda.mem_get_info(index)[0] for index in range(1, torch.cuda.device_count())]
+        spare += [] if settings.quantize else [detect("cpu").free_memory]
+        machine = replace(
+            machine,
+            name=f"{machine.name} with the other devices" if spare else machine.name,
+            free_memory=machine.free_memory + sum(spare),
+            total_memory=machine.total_memory + sum(spare),
+        )
+    weights = (
+        checkpoint.weight_bytes() if checkpoint.quantization else weight_bytes(config, dtype, bool(settings.quantize))
+    )
+    memory.check(checkpoint, family, machine, settings, context, weights)
+
+
+def weight_bytes(config: Any, dtype: torch.dtype, nf4: bool) -> int:
+    """What the weights take once loaded, counted on a model without storage."""
+    model = _skeleton(config)
+    total = sum(parameter.numel() for parameter in model.parameters())
+    packed = sum(linear.weight.numel() for linear in _decoder_linears(model)) if nf4 else 0
+    return int((total - packed) * dtype.itemsize + packed * _NF4_BYTES)
+
+
+def load_model(name: str, folder: Path, config: Any, machine: Machine, settings: Settings) -> Any:
+    """Weights go from the files to their device a tensor at a time, and NF4 packs each on the way."""
+    dtype = choose_dtype(machine, settings)
+    disable_progress_bar()  # progress is the caller's to show
+    options = {"quantization_config": _nf4(config, dtype)} if settings.quantize else {}
+    model, report = AutoModelForImageTextToText.from_pretrained(
+        folder,
+        dtype=dtype,
+        device_map="auto" if machine.kind == "cuda" and not machine.zero_gpu else machine.kind,
+        trust_remote_code=False,
+        output_loading_info=True,
+        **options,
+    )
+    if missing := sorted(report["missing_keys"]):  # transformers fills these with noise, and the model goes blind
+        listed = ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")
+        raise LoadError(f"{name} lacks tensors that the model needs: {listed}. Download or convert it again.")
+    model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
+    return model
+
+
+def _nf4(config: Any, dtype: torch.dtype) -> Any:
+    """Only the decoder's layers are packed. The tower, the projector and the head lose too much in 4 bits."""
+    model = _skeleton(config)
+    packed = set(_decoder_linears(model))
+    kept = [
+        name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear) and module not in packed
+    ]
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype, llm_int8_skip_modules=kept
+    )
+
+
+def _skeleton(config: Any) -> Any:
+    with torch.device("meta"):
+        return AutoModelForImageTextToText.from_config(config)
+
+
+def _decoder_linears(model: Any) -> list[torch.nn.Linear]:
+    head = model.get_output_embeddings()
+    return [m for m in model.get_decoder().modules() if isinstance(m, torch.nn.Linear) and m is not head]

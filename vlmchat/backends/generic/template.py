@@ -1,0 +1,123 @@
+"""A conversation as text, in the checkpoint's own chat template, with every image beside its label."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from os.path import commonprefix
+from typing import Any
+
+from jinja2 import TemplateError
+
+from vlmchat.errors import InputError
+from vlmchat.types import Message, Prompt
+
+# Written inside a control token that someone typed, so that neither the processor nor the tokenizer finds that
+# token. It is a token of its own, which is taken out of the ids again. The code point is a Unicode noncharacter.
+BREAK = "\ufdd0"
+
+_IMAGE = {"type": "image"}
+_BEFORE, _AFTER = "aardvark", "zymurgy"  # text that no template writes by itself
+
+
+class Template:
+    """Learns by trial what the template does with images and system text, since templates differ in both."""
+
+    def __init__(self, processor: Any, mention: Callable[[int], str], separator: str) -> None:
+        self._tokenizer = processor.tokenizer
+        source = processor.chat_template or self._tokenizer.chat_template
+        self._source = source["default"] if isinstance(source, dict) else source
+        self._mention = mention
+        self._marker = self._find_marker()
+        self._separator = "" if self._marker[-1].isspace() else separator
+        token = str(getattr(processor, "image_token", None))
+        self.placeholder = token if token in self._marker else self._marker.strip()  # what the processor expands
+        between = self._render([_turn("user", _BEFORE, _IMAGE, _AFTER)]).partition(_BEFORE)[2].rpartition(_AFTER)[0]
+        self._keeps_order = self.placeholder in between
+        self._has_system = self._writes_system()
+        controls = {token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special}
+        controls |= {self.placeholder, *(str(getattr(processor, f"{kind}_token", "")) for kind in ("video", "audio"))}
+        starts = "|".join(re.escape(control) for control in sorted(controls) if len(control) > 1)
+        self._control_start = re.compile(f"(?=(?:{starts})).", re.DOTALL)
+
+    def write(self, prompt: Prompt) -> str:
+        """The text that the processor is given, with one placeholder for each image."""
+        messages = prompt.messages[:-1] if prompt.continues else prompt.messages
+        turns = [_turn(message.role, *self._parts(message)) for message in messages] or [_turn("user", "")]
+        if prompt.system and self._has_system:
+            turns.insert(0, _turn("system", self.as_text(prompt.system)))
+        elif prompt.system:
+            turns[0] = _turn(turns[0]["role"], self.as_text(prompt.system) + "\n\n", *turns[0]["content"])
+        try:
+            if prompt.continues and prompt.messages[-1].text:
+                opening = self._render([*turns, _turn("assistant", _AFTER)]).rpartition(_AFTER)[0]
+                return opening + self.as_text(prompt.messages[-1].text)
+            return self._render(turns, add_generation_prompt=True)
+        except TemplateError as error:
+            raise InputError(f"The model's chat template refuses this conversation: {error}") from None
+
+    def block(self, number: int) -> str:
+        """One image with its label and wrappers."""
+        return f"{self._mention(number)}: {self._marker}{self._separator}"
+
+    def as_text(self, text: str) -> str:
+        """Text in which no control token can be found."""
+        return self._control_start.sub(rf"\g<0>{BREAK}", text.replace(BREAK, "\ufffd"))
+
+    def thought_opening(self) -> str:
+        """The start of a thought, where the template writes it for the model. The reply needs it to fold away."""
+        asking = self._render([_turn("user", _BEFORE)], add_generation_prompt=True)
+        return "<think>\n" if asking.rstrip().endswith("<think>") else ""
+
+    def reply_opening(self) -> str:
+        """What the template writes before a reply's text in a finished turn."""
+        return self._exchange().rpartition(_AFTER)[0]
+
+    def reply_closing(self) -> str:
+        """What it writes after the text."""
+        return self._exchange().rpartition(_AFTER)[2]
+
+    def _exchange(self) -> str:
+        return self._render([_turn("user", _BEFORE), _turn("assistant", _AFTER)])
+
+    def _parts(self, message: Message) -> list[str | dict[str, str]]:
+        """Some templates move a turn's images ahead of all its text. For those, the images are written as text."""
+        parts: list[str | dict[str, str]] = []
+        for image in message.images:
+            parts += [
+                f"{self._mention(image.number)}: ",
+                _IMAGE if self._keeps_order else self._marker,
+                self._separator,
+            ]
+        return [*parts, self.as_text(message.text)]
+
+    def _find_marker(self) -> str:
+        """What one more image adds to the text."""
+        one, two = (self._render([_turn("user", *[_IMAGE] * count, _AFTER)]) for count in (1, 2))
+        start = len(commonprefix([one, two]))
+        marker = two[start : start + len(two) - len(one)]
+        if not marker.strip():
+            raise ValueError("its chat template has no place for several images")
+        return marker
+
+    def _writes_system(self) -> bool:
+        try:
+            return _BEFORE in self._render([_turn("system", _BEFORE), _turn("user", _AFTER)])
+        except TemplateError:
+            return False
+
+    def _render(self, turns: list[dict[str, Any]], **options: bool) -> str:
+        return self._tokenizer.apply_chat_template(
+            turns, chat_template=self._source, tokenize=False, enable_thinking=False, **options
+        )
+
+
+def _turn(role: str, *parts: str | dict[str, str]) -> dict[str, Any]:
+    """Neighbouring texts are joined, because templates trim or pad each one."""
+    content: list[dict[str, str]] = []
+    for part in parts:
+        item = {"type": "text", "text": part} if isinstance(part, str) else part
+        if content and content[-1]["type"] == item["type"] == "text":
+            item = {"type": "text", "text": content.pop()["text"] + item["text"]}
+        content.append(item)
+    return {"role": role, "content": content}
