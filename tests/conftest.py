@@ -63,6 +63,16 @@ def smolvlm_500m():
     yield from _loaded(SMOLVLM_500M)
 
 
+@pytest.fixture(scope="session")
+def smolvlm_awq(tmp_path_factory):
+    """The folder of SmolVLM-256M as `vlmchat quantize` writes it."""
+    from vlmchat.cli import main
+
+    folder = tmp_path_factory.mktemp("awq") / "SmolVLM-256M-AWQ"
+    assert main(["quantize", "--model", SMOLVLM_256M, "--device", "cpu", "--samples", "6", "-o", str(folder)]) == 0
+    return folder
+
+
 def _loaded(name):
     model = Model.open(Settings(name, device="cpu"))
     model.load()

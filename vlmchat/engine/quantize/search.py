@@ -1,0 +1,140 @@
+"""The activation-aware search for one decoder layer (Lin and others, arXiv 2306.00978).
+
+Rounding hurts most in the columns that meet large activations. Those columns are enlarged, and the operation before
+them is shrunk to match, so the layer computes the same function and nothing extra runs when it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from vlmchat.engine.decoder import Layer
+from vlmchat.engine.linear import Dense, Linear
+from vlmchat.engine.plain import PlainStep
+from vlmchat.engine.quantize.rounding import clipped, rounded
+
+_STEPS = 20  # exponents tried are 0, 1/20, ... 19/20
+_STRIDE = 3  # every third is tried first, and then the best one's neighbours
+_SEARCH_ROWS = 1024  # tokens by which scales are compared, where tokens do not attend to each other
+_LIMIT = 100.0  # no scale is further from 1, so that what it divides stays within float16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What each of a layer's four matrices is given, [tokens, inputs]."""
+
+    qkv: Tensor
+    out: Tensor
+    gate_up: Tensor
+    down: Tensor
+
+
+def run_layer(layer: Layer, step: PlainStep, residual: Tensor) -> Inputs:
+    """Advance `residual` through the layer, in place."""
+    qkv = step.add_norm(residual, None, layer.attention_norm)
+    out = step.attend(layer.qkv(qkv), layer, 0)
+    gate_up = step.add_norm(residual, layer.out(out), layer.mlp_norm)
+    down = step.gated(gate_up, layer.gate_up)
+    residual += layer.down(down)
+    return Inputs(qkv, out, gate_up, down)
+
+
+def scale_layer(layer: Layer, step: PlainStep, x: Inputs, group_size: int) -> tuple[Layer, Inputs]:
+    """A layer with the same function that rounds better, and what its matrices are given."""
+    spec = step.spec
+    qkv, out, gate_up, down = map(dense, (layer.qkv, layer.out, layer.gate_up, layer.down))
+    rows = _spread(len(x.qkv), _SEARCH_ROWS).to(x.qkv.device)
+    attended, normed, gated = x.out[rows], x.gate_up[rows], x.down[rows]
+    values = slice((spec.heads + spec.kv_heads) * spec.head_dim, None)  # v's rows in qkv
+    ups = slice(1, None, 2)
+
+    def shared(per_head: Tensor) -> Tensor:
+        """Query heads that read one value head must have one scale."""
+        heads = per_head.view(spec.kv_heads, -1, spec.head_dim)
+        return heads.mean(1, keepdim=True).expand_as(heads).flatten()
+
+    s_down = _best_scales(down.weight, x.down, group_size, lambda w: gated @ w.T)
+    s_out = _best_scales(out.weight, x.out, group_size, lambda w: attended @ w.T, shared)
+    s_gate_up = _best_scales(gate_up.weight, x.gate_up, group_size, lambda w: down(step.gated(normed, Dense(w))))
+    s_qkv = _best_scales(
+        qkv.weight, x.qkv, group_size, lambda w: out(step.attend(Dense(w, qkv.bias)(x.qkv), layer, 0)[rows])
+    )
+    s_values = s_out.view(spec.kv_heads, -1, spec.head_dim)[:, 0].flatten()
+    scaled = replace(
+        layer,
+        attention_norm=layer.attention_norm / s_qkv,
+        qkv=_divide_rows(Dense(qkv.weight * s_qkv, qkv.bias), values, s_values),
+        out=Dense(out.weight * s_out, out.bias),
+        mlp_norm=layer.mlp_norm / s_gate_up,
+        gate_up=_divide_rows(Dense(gate_up.weight * s_gate_up), ups, s_down),
+        down=Dense(down.weight * s_down),
+    )
+    return scaled, Inputs(x.qkv / s_qkv, x.out / s_out, x.gate_up / s_gate_up, x.down / s_down)
+
+
+def clip_layer(layer: Layer, step: PlainStep, x: Inputs, group_size: int) -> Layer:
+    """q and k are left alone: what an error in one costs depends on the other."""
+
+    def clip(linear: Linear, inputs: Tensor, first_row: int = 0) -> Dense:
+        kept, rest = dense(linear).weight.tensor_split([first_row])
+        return Dense(torch.cat((kept, clipped(rest, inputs, group_size))), linear.bias)
+
+    return replace(
+        layer,
+        qkv=clip(layer.qkv, x.qkv, (step.spec.heads + step.spec.kv_heads) * step.spec.head_dim),
+        out=clip(layer.out, x.out),
+        gate_up=clip(layer.gate_up, x.gate_up),
+        down=clip(layer.down, x.down),
+    )
+
+
+def dense(linear: Linear) -> Dense:
+    assert isinstance(linear, Dense)
+    return linear
+
+
+def _best_scales(
+    weight: Tensor,
+    inputs: Tensor,
+    group_size: int,
+    block: Callable[[Tensor], Tensor],
+    tie: Callable[[Tensor], Tensor] = lambda sizes: sizes,
+) -> Tensor:
+    """A scale for each column, chosen for the least error in what the enclosing `block` makes of the weight."""
+    activations = tie(inputs.abs().mean(0)).clamp(min=1e-8)
+    groups = weight.abs().unflatten(1, (-1, group_size))
+    magnitudes = tie((groups / groups.amax(-1, keepdim=True).clamp(min=1e-8)).mean(0).flatten()).clamp(min=1e-4)
+    del groups
+    exact = block(weight)
+
+    def scales(step: int) -> Tensor:
+        raw = activations ** (step / _STEPS) / magnitudes ** (1 - step / _STEPS)
+        return (raw / (raw.max() * raw.min()).sqrt()).clamp(1 / _LIMIT, _LIMIT)
+
+    def loss(s: Tensor) -> float:
+        return float((block(rounded(weight * s, group_size).div_(s)) - exact).square_().mean())
+
+    losses = {step: loss(scales(step)) for step in range(1, _STEPS, _STRIDE)}
+    rough = min(losses, key=losses.__getitem__)
+    losses |= {step: loss(scales(step)) for step in (rough - 1, rough + 1) if step < _STEPS}
+    best = min(losses, key=losses.__getitem__)
+    unscaled = torch.ones_like(activations)
+    return scales(best) if losses[best] < loss(unscaled) else unscaled
+
+
+def _divide_rows(linear: Dense, rows: slice, scales: Tensor) -> Dense:
+    """Changes the weight in place."""
+    linear.weight[rows] /= scales[:, None]
+    if linear.bias is None:
+        return linear
+    bias = linear.bias.clone()
+    bias[rows] /= scales
+    return Dense(linear.weight, bias)
+
+
+def _spread(count: int, most: int) -> Tensor:
+    return torch.linspace(0, count - 1, min(count, most)).round().long()
