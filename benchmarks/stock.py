@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from vlmchat import families
@@ -17,8 +19,11 @@ from vlmchat.checkpoint import Checkpoint
 from vlmchat.engine.awq import PackedWeight, pack_gemm
 from vlmchat.engine.weights import DenseWeight, Weights
 from vlmchat.errors import LoadError
+from vlmchat.families.base import Family
+from vlmchat.types import Plan
 
 MODES = ("awq", "nf4", "bfloat16")
+_COLOURS = {"internvl": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "smolvlm": ((0.5,) * 3, (0.5,) * 3)}
 _RENAMES = (  # transformers' names to InternVL2's, applied in order
     ("model.vision_tower.", "vision_model."),
     ("cls_token", "class_embedding"),
@@ -55,6 +60,19 @@ def load_stock(folder: Path | str, mode: str, device: str = "cuda") -> Any:
     options = {"quantization_config": transformers.BitsAndBytesConfig(**nf4)} if mode == "nf4" else {}
     model_class = transformers.AutoModelForImageTextToText
     return model_class.from_pretrained(folder, dtype=torch.bfloat16, device_map=device, **options).eval()
+
+
+def stock_inputs(model: Any, name: str, family: Family, plan: Plan, images: Sequence[Image]) -> dict[str, Tensor]:
+    """`generate`'s arguments for the plan's own ids and tiles, on the model's device."""
+    ids = torch.tensor([plan.token_ids], device=model.device)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    if family.key not in _COLOURS:
+        raise LoadError(f"The baselines cover InternVL and SmolVLM, and {name} is neither.")
+    cuts = [family.cut(image, placed.layout) for image, placed in zip(images, plan.images, strict=True)]
+    tiles = torch.from_numpy(np.concatenate(cuts)).to(model.device) / 255
+    mean, std = torch.tensor(_COLOURS[family.key], device=model.device)
+    pixels = ((tiles - mean) / std).permute(0, 3, 1, 2).contiguous().to(model.dtype)
+    return inputs | {"pixel_values": pixels if family.key == "internvl" else pixels[None]}
 
 
 @torch.no_grad()
