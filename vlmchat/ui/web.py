@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import json
 import logging
 import re
@@ -11,14 +12,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import gradio as gr
-from gradio.context import LocalContext
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from vlmchat.errors import InputError, LoadError, OverBudgetError, VlmchatError
+from vlmchat.store import NotFoundError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -35,9 +35,16 @@ class Call:
     params: dict[str, str]  # from the path and the query
     body: dict[str, Any]  # if JSON was sent
     data: bytes  # if anything else was
+    context: contextvars.Context
 
     def field(self, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
         return field(self.body, name, kind, default)
+
+    def count(self, name: str) -> int:
+        """A whole number in the path or the query."""
+        if not re.fullmatch("[0-9]{1,18}", self.params.get(name, "")):
+            raise InputError(f"{name} must be a whole number.")
+        return int(self.params[name])
 
 
 def field(source: Any, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
@@ -47,7 +54,7 @@ def field(source: Any, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
     value = source.get(name)
     if value is None and default is not _REQUIRED:
         return default
-    if type(value) is not kind:
+    if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**63):
         raise InputError(f"{name} must be of type {kind.__name__}. Reload the page.")
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value  # type: ignore[return-value]
 
@@ -85,13 +92,8 @@ def download(content: bytes, filename: str, media_type: str) -> Response:
 
 
 def spawn(call: Call, work: Callable[[], None]) -> threading.Thread:
-    """Run `work` in a thread that ZeroGPU can charge to this visitor."""
-
-    def run() -> None:
-        LocalContext.request.set(gr.Request(call.request))
-        work()
-
-    thread = threading.Thread(target=run, daemon=True)
+    """Run `work` in a thread that keeps the context of `call`, by which ZeroGPU knows whose quota to use."""
+    thread = threading.Thread(target=call.context.run, args=(work,), daemon=True)
     thread.start()
     return thread
 
@@ -105,7 +107,8 @@ def _read(request: Request, data: bytes) -> Call:
             raise InputError("The request is not valid JSON.") from None
         if not isinstance(body, dict):
             raise InputError("The request must be a JSON object.")
-    return Call(request, request.state.owner, {**request.query_params, **request.path_params}, body, data)
+    params = {**request.query_params, **request.path_params}
+    return Call(request, request.state.owner, params, body, data, contextvars.copy_context())
 
 
 def _json(data: Any, status: int = 200) -> Response:
@@ -113,7 +116,7 @@ def _json(data: Any, status: int = 200) -> Response:
 
 
 def _status(error: Exception) -> int:
-    if isinstance(error, LookupError) and isinstance(error, VlmchatError):
+    if isinstance(error, NotFoundError):
         return 404
     if isinstance(error, InputError | OverBudgetError):
         return 400

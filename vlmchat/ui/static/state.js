@@ -4,17 +4,21 @@ export const state = {
   app: null, // what never changes: shared or not, limits, examples
   model: null,
   settings: null,
-  chat: null, // {id, title, messages}; the id is null until the first message is sent
+  chat: null, // {id, messages}; the id is null until the first message is sent
   draft: null, // {text, images, editing, aside}
   budget: null, // the meter's last answer
   uploads: [], // names of the files on their way
   problems: [], // what went wrong with this draft, until it is dismissed or sent
+  found: null, // the message that a search led to
   replies: new Map(), // chat id -> the progress of a reply that this window is receiving
 };
 
 const listeners = new Map();
 
-/** `names` is one or more of the keys above, or "chats" for the list, separated by spaces. */
+/**
+ * `names` are separated by spaces. Each is a key above, or one of these events: "chats" (the list changed),
+ * "opened" (a chat was), "sent", and "writing" (the text box should take the focus).
+ */
 export function on(names, listener) {
   for (const name of names.split(" ")) listeners.set(name, [...(listeners.get(name) ?? []), listener]);
 }

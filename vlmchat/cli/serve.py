@@ -1,0 +1,140 @@
+"""`vlmchat serve`: the page and the API."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import importlib.util
+import os
+import signal
+import socket
+import sys
+import time
+import webbrowser
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from vlmchat.cli import options
+from vlmchat.cli.options import from_environment
+from vlmchat.cli.terminal import announce, load_model, say
+from vlmchat.errors import InputError, VlmchatError
+from vlmchat.types import OnProgress
+
+if TYPE_CHECKING:
+    from vlmchat.model import Model
+
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the one to open a browser on
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("server", "Each can also be set by a variable, such as VLMCHAT_DATA_DIR.")
+
+    def value(option: str, summary: str, metavar: str, default: object = None, kind: type = str) -> None:
+        group.add_argument(option, default=from_environment(option, default), type=kind, metavar=metavar, help=summary)
+
+    def switch(option: str, summary: str) -> None:
+        on = from_environment(option, "").lower() in ("1", "true", "yes", "on")
+        group.add_argument(option, action="store_true", default=on, help=summary)
+
+    host = "0.0.0.0" if os.environ.get("SPACE_ID") else "127.0.0.1"
+    value("--host", "the address to listen on (default: %(default)s)", "ADDRESS", host)
+    value("--port", "the port (default: %(default)s)", "N", 7860, int)
+    value("--data-dir", "where chats are kept (default: this user's data folder)", "FOLDER")
+    value("--api-key", "the key that /v1 asks for", "KEY")
+    group.add_argument("--auth", action="append", metavar="USER:PASSWORD", help="ask for a login; can be repeated")
+    group.add_argument("--allow-host", action="append", metavar="NAME", help="a proxy's host name; can be repeated")
+    switch("--single-user", "show everyone the same chats, as in a container on a desktop")
+    switch("--open", "open the page in a browser")
+    switch("--window", "open the page in a window of its own, and stop when it closes")
+    options.add_model_options(parser)
+    options.add_reply_options(parser, "the page's settings, until a user changes them")
+
+
+def run(args: argparse.Namespace) -> int:
+    from vlmchat.hosting import Access
+
+    settings, sampling = options.settings_from(args), options.sampling_from(args)
+    host = args.host.strip("[]")
+    logins = args.auth or from_environment("--auth", "").split()
+    names = args.allow_host or from_environment("--allow-host", "").replace(",", " ").split()
+    access = Access.for_host(host, logins, names, args.api_key, args.single_user)
+    if args.window and not importlib.util.find_spec("webview"):
+        raise InputError("--window needs pywebview. Install it with: pip install pywebview")
+    _require_free(host, args.port)
+    if access.zero_gpu:
+        import spaces  # noqa: F401 (it must come before anything that touches CUDA)
+
+    from vlmchat.sight import check_sight
+    from vlmchat.store import Store
+    from vlmchat.ui.models import Models
+    from vlmchat.ui.preferences import Preferences
+    from vlmchat.ui.server import launch
+    from vlmchat.ui.services import Services
+
+    # On ZeroGPU the weights are packed at launch, and a check would spend GPU time that belongs to no visitor.
+    models = Models(settings, load=_load, check=None if access.zero_gpu else check_sight, on_failure=_failed)
+    services = Services(models, Store(args.data_dir), access.shared, Preferences(sampling, args.system))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.callback(services.close)
+        if access.zero_gpu:
+            models.start(wait=True)
+        stack.callback(launch(services, access, args.port, args.api_key).close, verbose=False)
+        stack.callback(services.replies.close)  # first, so that each page hears how its reply ended
+        address = _address(host, args.port)
+        say(f"vlmchat is at {address} (Ctrl+C stops it). Chats are kept in {services.store.folder}.")
+        if access.warning:
+            say(f"Warning: {access.warning}")
+        if not access.zero_gpu:
+            models.start()
+        _attend(address, args)
+    return 0
+
+
+def _attend(address: str, args: argparse.Namespace) -> None:
+    """Return when the user is done."""
+    if args.window:
+        return _show_window(address)
+    if args.open and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()):
+        webbrowser.open(address)  # without a display, a text browser would take over the terminal
+    while True:
+        time.sleep(3600)
+
+
+def _show_window(address: str) -> None:
+    import webview
+
+    webview.settings["ALLOW_DOWNLOADS"] = True
+    webview.create_window("vlmchat", address, width=1360, height=880, min_size=(390, 560), text_select=True)
+    try:
+        webview.start()
+    except webview.WebViewException as error:
+        raise VlmchatError(f"The window could not be opened: {error} Use --open for a browser instead.") from error
+
+
+def _load(model: Model, on_progress: OnProgress) -> None:
+    announce(model)
+    load_model(model, on_progress)
+    say(f"{model.name} is ready.")
+
+
+def _failed(cause: str) -> None:
+    say(f"The model did not load: {cause}")
+
+
+def _require_free(host: str, port: int) -> None:
+    if not 1 <= port <= 65535:
+        raise InputError(f"--port must be from 1 to 65535, not {port}.")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            advice = f"vlmchat may already be running at {_address(host, port)}. If not, choose another with --port."
+            raise VlmchatError(f"Port {port} is in use. {advice}") from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "The name is not known"
+        raise InputError(f"Cannot listen on {host}, port {port}. {cause}. Check --host and --port.") from None
+
+
+def _address(host: str, port: int) -> str:
+    host = _EVERY_ADDRESS.get(host, host)
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"

@@ -1,0 +1,81 @@
+"""The boxes in a reply, and which image each belongs to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from vlmchat.errors import InputError
+from vlmchat.prompter import Box, Prompter
+from vlmchat.types import Budget, ImageLayout
+
+MAX_BOXES = 200  # drawn for one reply
+
+_NAMED = re.compile(r"(?:(?<![a-z])(?:image|picture|photo)|图[片像]?)[ _-]?([0-9]{1,4})(?![0-9])", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[\n。！？；;]|[.!?](?=\s)")
+_NEAR = 400  # characters either side of a box in which its sentence is looked for
+
+
+def record(prompter: Prompter, budget: Budget, reply: str) -> dict[str, Any]:
+    """What is stored with a reply, so that its boxes can be drawn whichever model is loaded later."""
+    sizes = {image.ref.number: (image.layout.width, image.layout.height) for image in budget.plan.images}
+    found = prompter.boxes(reply)[:MAX_BOXES] if sizes else []
+    if not found:
+        return {}
+    question = next((m.text for m in reversed(budget.plan.prompt.messages) if m.role == "user"), "")
+    stated = set(sizes) if len(sizes) == 1 else _named(reply, sizes)
+    boxes = []
+    for box in found:
+        sure = _only(_named(_sentence(reply, box), sizes)) or _only(stated)
+        image = sure or (None if stated else _only(_named(question, sizes)))  # offered, with the choice beside it
+        boxes.append(
+            {"label": box.label, "corners": box.corners, "scale": box.scale, "image": image, "certain": bool(sure)}
+        )
+    return {"boxes": boxes, "sizes": {str(number): size for number, size in sizes.items()}}
+
+
+def view(info: dict[str, Any]) -> dict[str, Any]:
+    try:
+        boxes = [_box_view(box, info["sizes"]) for box in info.get("boxes", [])[:MAX_BOXES]]
+        return {"boxes": boxes, "candidates": [int(number) for number in info.get("sizes", ())]}
+    except (LookupError, TypeError, ValueError, ArithmeticError):  # from an imported archive
+        return {"boxes": [], "candidates": []}
+
+
+def assign(info: dict[str, Any], index: int | None, image: int) -> dict[str, Any]:
+    """The user's choice of image for one box, or for every box whose image the reply does not name."""
+    shown = view(info)
+    if image not in shown["candidates"]:
+        raise InputError(f"The model did not see image {image} when it wrote this reply.")
+    chosen = [not box["certain"] and index in (None, place) for place, box in enumerate(shown["boxes"])]
+    return info | {
+        "boxes": [box | {"image": image} if on else box for box, on in zip(info["boxes"], chosen, strict=False)]
+    }
+
+
+def _box_view(stored: dict[str, Any], sizes: dict[str, list[int]]) -> dict[str, Any]:
+    image, fractions = stored["image"] and int(stored["image"]), None
+    if image:
+        layout = ImageLayout(1, 1, 1, 1, *sizes[str(image)], image_tokens=0)  # type: ignore[misc]
+        fractions = Box("", stored["corners"], (0, 0), stored["scale"]).fractions(layout)
+    return {
+        "label": str(stored["label"]),
+        "image": image or None,
+        "certain": bool(stored["certain"]),
+        "fractions": fractions,
+    }
+
+
+def _sentence(reply: str, box: Box) -> str:
+    start, end = box.span
+    before = _SENTENCE_END.split(reply[max(0, start - _NEAR) : start])[-1]
+    return before + reply[start:end] + _SENTENCE_END.split(reply[end : end + _NEAR])[0]
+
+
+def _named(text: str, numbers: Collection[int]) -> set[int]:
+    return {number for match in _NAMED.finditer(text) if (number := int(match[1])) in numbers}
+
+
+def _only(numbers: set[int]) -> int | None:
+    return min(numbers) if len(numbers) == 1 else None

@@ -1,0 +1,133 @@
+"""The one model that the app runs: opening and loading it in the background, checking its sight, and switching it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from vlmchat.errors import LoadError
+from vlmchat.model import Model
+from vlmchat.settings import Settings
+from vlmchat.sight import Sight, check_sight
+from vlmchat.types import OnProgress, Progress
+from vlmchat.ui.web import describe
+
+
+@dataclass
+class _Attempt:
+    """One try at getting a model ready."""
+
+    settings: Settings
+    model: Model | None = None
+    failure: str = ""  # why it could not be opened or loaded
+    checking: bool = False
+    sight: Sight | None = None
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+
+class Models:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        open_model: Callable[[Settings], Model] = Model.open,
+        load: Callable[[Model, OnProgress], None] = Model.load,
+        check: Callable[[Model, threading.Event], Sight] | None = check_sight,
+        on_failure: Callable[[str], None] = lambda cause: None,
+    ) -> None:
+        self._open, self._load, self._check, self._on_failure = open_model, load, check, on_failure
+        self._attempt = _Attempt(settings)
+        self._swapping = threading.Lock()
+        self._preparing = threading.Lock()  # so that two sets of weights are never held at once
+        self._held: Model | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._attempt.settings
+
+    def current(self) -> Model:
+        """The model, whose weights may still be loading."""
+        attempt = self._attempt
+        if attempt.model is None:
+            raise LoadError(attempt.failure or "The model is still being opened. Try again in a moment.")
+        return attempt.model
+
+    def start(self, *, wait: bool = False) -> None:
+        """Get the model ready, in the background or in this very thread. After a failure, this tries again."""
+        self._begin(self.settings, wait)
+
+    def switch(self, name: str) -> None:
+        """A name that cannot be opened is refused here, and the present model stays."""
+        settings = replace(self.settings, model=name)
+        if settings != self.settings or self.status()["stage"] == "failed":
+            self._open(settings).close()  # it is opened again once the memory of the present one is free
+            self._begin(settings)
+
+    def status(self) -> dict[str, Any]:
+        attempt = self._attempt
+        model = attempt.model
+        if model is None:
+            stage = "failed" if attempt.failure else "loading"
+            return {"name": attempt.settings.model or "", "stage": stage, "detail": attempt.failure, "unsupported": {}}
+        sight = None
+        if attempt.sight:
+            sight = {"state": "passed" if attempt.sight.ok else "failed", "detail": attempt.sight.detail}
+        elif attempt.checking and model.progress.stage == "ready":
+            sight = {"state": "running", "detail": ""}
+        return vars(model.progress) | {
+            "name": model.name,
+            "reason": model.reason,
+            "notes": model.backend.notes,
+            "sight": sight,
+            "context": model.context,
+            "details": model.prompter.details,
+            "max_detail": model.prompter.max_detail,
+            "default_system": model.prompter.default_system,
+            "unsupported": dict(model.backend.unsupported),
+        }
+
+    def close(self) -> None:
+        """Give up whatever is under way. Weights that are in use are freed."""
+        attempt = self._attempt
+        attempt.abandoned.set()
+        if attempt.model and attempt.model.progress.stage == "ready":
+            attempt.model.close()
+
+    def _begin(self, settings: Settings, wait: bool = False) -> None:
+        with self._swapping:
+            self._attempt.abandoned.set()
+            attempt = self._attempt = _Attempt(settings, checking=self._check is not None)
+        if wait:
+            self._prepare(attempt)
+        else:
+            threading.Thread(target=self._prepare, args=(attempt,), name="vlmchat-loader", daemon=True).start()
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            held.close()
+
+    def _prepare(self, attempt: _Attempt) -> None:
+        def report(progress: Progress) -> None:
+            if attempt.abandoned.is_set() and progress.stage in ("downloading", "loading"):
+                raise LoadError("Another model was chosen.")  # ends a download that nobody is waiting for
+
+        with self._preparing:
+            if attempt.abandoned.is_set():
+                return
+            try:
+                self._release()
+                model = attempt.model = self._held = self._open(attempt.settings)
+                self._load(model, report)
+            except Exception as error:
+                if not attempt.abandoned.is_set():
+                    attempt.failure = describe(error)
+                    self._on_failure(attempt.failure)
+                return
+        if self._check:
+            try:
+                attempt.sight = self._check(model, attempt.abandoned)
+            except Exception as error:
+                attempt.sight = Sight(False, describe(error))

@@ -1,0 +1,106 @@
+"""Routes for stored chats: listing, reading, changing, exporting and importing them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from vlmchat.errors import InputError
+from vlmchat.store.archive import export_archive, import_archive
+from vlmchat.store.exports import export_html, export_markdown
+from vlmchat.types import check_number
+from vlmchat.ui import boxes, seen
+from vlmchat.ui.conversation import Conversation
+from vlmchat.ui.drafts import Draft
+from vlmchat.ui.services import Services
+from vlmchat.ui.views import chat_view, cost_view
+from vlmchat.ui.web import Call, download, route
+
+_NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]+')
+
+
+def routes(services: Services) -> list[Route]:
+    store = services.store
+
+    def find(call: Call) -> list[dict[str, Any]]:
+        return [vars(chat) for chat in store.chats.find(call.owner, call.params.get("query", ""), call.count("limit"))]
+
+    def read(call: Call) -> dict[str, Any]:
+        chat = call.params.get("id") or None
+        view = chat_view(Conversation(store, call.owner, chat))
+        return {"chat": view, "draft": Draft.load(store, call.owner, chat).as_json()}
+
+    def rename(call: Call) -> None:
+        store.chats.rename(call.owner, call.params["chat"], call.field("title", str))
+
+    def delete(call: Call) -> None:
+        services.replies.stop(call.owner, call.params["chat"], wait=True)
+        store.chats.delete(call.owner, call.params["chat"])
+
+    def changing(change: Callable[[Call, Conversation], None]) -> Callable[[Call], dict[str, Any]]:
+        def handler(call: Call) -> dict[str, Any]:
+            with store.transaction():
+                conversation = Conversation(store, call.owner, call.params["chat"])
+                change(call, conversation)
+            return chat_view(conversation.reloaded())
+
+        return handler
+
+    def show_branch(call: Call, conversation: Conversation) -> None:
+        services.replies.require_idle(call.owner, conversation.chat)
+        store.messages.select(call.owner, call.params["chat"], call.field("message", int))
+
+    def change_image(call: Call, conversation: Conversation) -> None:
+        if (detail := call.field("detail", int, None)) is not None:
+            check_number("detail", detail, 1, services.models.current().prompter.max_detail, whole=True)
+        conversation.change_image(call.field("number", int), detail, call.field("left_out", bool, None))
+
+    def place_box(call: Call, conversation: Conversation) -> None:
+        stored = conversation.path[conversation.index(call.field("message", int), "assistant")]
+        info = boxes.assign(stored.info, call.field("box", int, None), call.field("image", int))
+        store.messages.update(call.owner, call.params["chat"], stored.id, info=info)
+
+    def what_was_seen(call: Call) -> dict[str, Any]:
+        conversation, model = Conversation(store, call.owner, call.params["chat"]), services.models.current()
+        index = conversation.index(call.count("message"), "assistant")
+        plan, author = seen.plan_of(conversation, model, index), conversation.path[index].info.get("model")
+        return {
+            "prompt": model.prompter.show(plan),
+            "prompt_tokens": plan.prompt_tokens,
+            "exact": plan.exact,
+            "images": [vars(image.ref) | {"cost": cost_view(image)} for image in plan.images],
+            "other_model": None if author == model.name else str(author),
+        }
+
+    def export(call: Call) -> Response:
+        owner, chat, kind = call.owner, call.params["chat"], call.params["kind"]
+        name = _NOT_IN_FILE_NAMES.sub(" ", store.chats.get(owner, chat).title)[:60].strip(" .") or "chat"
+        if kind == "markdown":
+            return download(export_markdown(store, owner, chat).encode(), f"{name}.md", "text/markdown")
+        if kind == "html":
+            return download(export_html(store, owner, chat).encode(), f"{name}.html", "text/html")
+        if kind == "archive":
+            return download(export_archive(store, owner, [chat]), f"{name}.zip", "application/zip")
+        raise InputError("A chat is exported as markdown, html or archive.")
+
+    def export_all(call: Call) -> Response:
+        return download(export_archive(store, call.owner, None), "vlmchat.zip", "application/zip")
+
+    return [
+        route("GET", "/ui/chats", find),
+        route("GET", "/ui/chat", read),
+        route("POST", "/ui/chats/{chat}/rename", rename),
+        route("POST", "/ui/chats/{chat}/delete", delete),
+        route("POST", "/ui/chats/{chat}/branch", changing(show_branch)),
+        route("POST", "/ui/chats/{chat}/image", changing(change_image)),
+        route("POST", "/ui/chats/{chat}/restore", changing(lambda call, conversation: conversation.restore())),
+        route("POST", "/ui/chats/{chat}/box", changing(place_box)),
+        route("GET", "/ui/chats/{chat}/seen/{message}", what_was_seen),
+        route("GET", "/ui/chats/{chat}/export/{kind}", export),
+        route("GET", "/ui/export", export_all),
+        route("POST", "/ui/import", lambda call: import_archive(store, call.owner, call.data)),
+    ]

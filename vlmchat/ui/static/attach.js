@@ -1,0 +1,54 @@
+// Files on their way into the draft: picked, pasted or dropped.
+import { post, refusal, upload } from "./api.js";
+import { number } from "./dom.js";
+import { addImages } from "./draft.js";
+import { t } from "./i18n.js";
+import { pickParts } from "./pickers.js";
+import { state, update } from "./state.js";
+
+let line = Promise.resolve();
+
+/** Files are attached in the order given. One that is refused is named, and the others stay. */
+export function attach(files) {
+  update({ uploads: [...state.uploads, ...files.map((file) => file.name)], problems: [] });
+  for (const file of files) {
+    line = line.then(() => read(file)).then(addImages)
+      .catch((error) => update({ problems: [...state.problems, error.message.includes(file.name) ? error.message : `${file.name}: ${error.message}`] }))
+      .then(() => update({ uploads: state.uploads.slice(1) }));
+  }
+  return line;
+}
+
+async function read(file) {
+  const { file_bytes: limit } = state.app.limits;
+  if (file.size > limit) throw refusal(t("{name} is over the limit of {size} MiB. Save a smaller copy.", { name: file.name, size: number(limit / 2 ** 20) }));
+  const { image, source } = await upload(file);
+  if (image) return [{ ...image, source }];
+  return source.count === 1 ? post(`sources/${source.id}`, { name: source.name, pages: "1" }) : pickParts(source);
+}
+
+/** Files pasted or dropped anywhere go to the draft, as long as `section` is on screen. */
+export function acceptFiles(section) {
+  const wanted = (event) => !section.hidden && event.dataTransfer?.types.includes("Files");
+  document.addEventListener("paste", (event) => {
+    const { files, types } = event.clipboardData;
+    // Spreadsheets and word processors put a picture of the copied text beside it.
+    const words = event.clipboardData.getData("text/plain").trim();
+    const text = types.includes("text/html") && words && !/^\w+:\/\/\S+$/.test(words);
+    if (section.hidden || !files.length || text) return;
+    event.preventDefault();
+    attach([...files]);
+  });
+  document.addEventListener("dragover", (event) => {
+    if (!wanted(event)) return;
+    event.preventDefault();
+    section.dataset.dropping = t("Drop to attach");
+  });
+  document.addEventListener("dragleave", (event) => event.relatedTarget || delete section.dataset.dropping);
+  document.addEventListener("drop", (event) => {
+    if (!wanted(event)) return;
+    event.preventDefault();
+    delete section.dataset.dropping;
+    attach([...event.dataTransfer.files]);
+  });
+}
