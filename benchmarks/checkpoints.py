@@ -13,6 +13,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -48,7 +49,7 @@ class Draw:
 
     def __init__(self, device: str, awq: bool) -> None:
         self.awq, self.dtype = awq, torch.float16 if awq else torch.bfloat16
-        self.where = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
+        self.where: dict[str, Any] = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
 
     def normal(self, *shape: int, std: float, mean: float = 0.0) -> Tensor:
         return torch.randn(shape, **self.where).mul_(std).add_(mean).to(self.dtype)

@@ -24,6 +24,7 @@ class Tower(nn.Module, ABC):
 
     levels = 1  # the input embeddings, and one more for each decoder layer that has features added after it
     unused: tuple[str, ...] = ()  # prefixes of tensors on disk that play no part in the features
+    _colours: Tensor  # each channel's mean, then its standard deviation, from 0 to 255
 
     def __init__(self, width: int, colours: Mapping[str, Any]) -> None:
         super().__init__()
@@ -77,7 +78,7 @@ class Tower(nn.Module, ABC):
 
     def upload(self, array: np.ndarray) -> Tensor:
         """Copy to the device without waiting for the work that is queued there."""
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -77,6 +77,8 @@ class Layer(InternVLVisionLayer):
 
 
 class InternVLTower(Tower):
+    layers: Any  # of Layer
+
     def __init__(self, family: Family, weights: Weights) -> None:
         super().__init__(family.decoder.hidden, _COLOURS)
         config = family.checkpoint.config

@@ -66,7 +66,7 @@ class Phi3VTower(Tower):
         crops = self.normalize(blocks(self.upload(pixels), _CROP).reshape(-1, _CROP, _CROP, 3))
         picture = _laid_out(crops, layout).movedim(3, 1)
         overview = nn.functional.interpolate(picture, (_CROP, _CROP), mode="bicubic").movedim(1, 3)
-        features = []
+        features: list[Tensor] = []
         for tiles in torch.cat([crops, overview]).to(self.dtype).split(batch):
             if features:
                 yield tiles.new_empty((1, 0, self.width))

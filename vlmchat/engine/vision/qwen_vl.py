@@ -42,13 +42,14 @@ class QwenTower(Tower):
         self.window = 0  # side of an attention window in tokens, for the blocks that are not `whole_blocks`
         self.whole_blocks: Sequence[int] = ()
         self.deepstack_blocks: Sequence[int] = ()
+        self.blocks: Any = nn.ModuleList()
         self.deepstack_merger_list = nn.ModuleList()
         self.pos_embed: nn.Embedding | None = None
         assemble = {"qwen2_vl": self._qwen2, "qwen2_5_vl": self._qwen2_5, "qwen3_vl": self._qwen3}
         vision, block = assemble[config["model_type"]](picked(config["vision_config"], _SETTINGS))
-        self.blocks: Any = nn.ModuleList(block(vision) for _ in range(vision.depth))
+        self.blocks.extend(block(vision) for _ in range(vision.depth))
         self.patch, self.merge, self.heads = vision.patch_size, vision.spatial_merge_size, vision.num_heads
-        self.inner = self.blocks[0].attn.proj.in_features
+        self.inner: int = self.blocks[0].attn.proj.in_features
         kernel = vision.temporal_patch_size, self.patch, self.patch
         self.patch_embed = nn.Conv3d(3, self.inner, kernel, kernel, bias=self.pos_embed is not None)
         self.levels = 1 + len(self.deepstack_blocks)
@@ -103,7 +104,7 @@ class QwenTower(Tower):
         rotation = self._rotation(order // cols, order % cols)
         nothing = x.new_empty((self.levels, 0, self.width), dtype=self.feature_dtype)
         blocks_a_slice = max(1, len(self.blocks) * batch * _TILE // len(tokens))
-        deepstack = []
+        deepstack: list[Tensor] = []
         for index, block in enumerate(self.blocks):
             if index and index % blocks_a_slice == 0:
                 yield nothing
