@@ -1,0 +1,188 @@
+"""Errors, limits and the key."""
+
+import copy
+import json
+import logging
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+from PIL import Image
+
+from tests.api.conftest import KEY, image_part, serving, until, user
+from vlmchat.api.endpoints import MAX_REQUESTS
+from vlmchat.errors import LoadError, OutOfMemoryError
+
+
+def url_part(url):
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"n": 2}, "n"),
+        ({"logprobs": True}, "logprobs"),
+        ({"logit_bias": {"5": 1}}, "logit_bias"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"min_p": 0.1}, "min_p"),
+        ({"temperature": -1}, "temperature"),
+        ({"temperature": "hot"}, "temperature"),
+        ({"max_completion_tokens": 0}, "max_completion_tokens"),
+        ({"max_tokens": 5, "max_completion_tokens": 6}, "max_tokens"),
+        ({"seed": True}, "seed"),
+        ({"stop": [""]}, "stop[0]"),
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
+        ({"messages": [user("a"), {"role": "system", "content": "x"}]}, "messages[1].role"),
+        ({"messages": [user({"type": "input_audio"})]}, "messages[0].content[0]"),
+        ({"messages": [user({"type": "image_url"})]}, "messages[0].content[0].image_url"),
+        ({"messages": [user(image_part(detail="ultra"))]}, "messages[0].content[0].image_url.detail"),
+        ({"messages": [user("a", url_part("data:image/png;base64,!"))]}, "messages[0].content[1].image_url.url"),
+        ({"messages": [user(url_part("data:image/png;base64,aGVsbG8="))]}, "messages[0].content[0].image_url.url"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(served, fields, param):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        served.ask(extra_body=fields)
+    assert (refusal.value.param, refusal.value.type) == (param, "invalid_request_error")
+    assert not served.backend.requests
+
+
+def test_no_path_is_read_and_no_url_fetched(served, tmp_path):
+    Image.new("RGB", (8, 8)).save(path := tmp_path / "private.png")
+    for url in (str(path), path.as_uri(), f"{served.url}/models"):
+        with pytest.raises(openai.BadRequestError) as refusal:
+            served.ask(user(url_part(url)))
+        assert refusal.value.code == "invalid_image_url"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_over_budget_names_a_fix_and_never_reaches_the_model(served, stream):
+    message = user(*[image_part(size=(1600, 1200), detail="high")] * 3)
+    with pytest.raises(openai.BadRequestError, match="at detail") as refusal:
+        served.ask(message, stream=stream)
+    assert (refusal.value.code, served.backend.requests) == ("context_length_exceeded", [])
+    budget = served.http.post("/budget", json={"messages": [message]}).json()
+    assert not budget["fits"]
+    assert budget["fixes"][0]["enough"]
+
+
+def test_a_control_that_the_backend_lacks_is_refused(served):
+    served.backend.unsupported = {"detail": "The server chooses.", "seed": "It has none."}
+    with pytest.raises(openai.BadRequestError, match="The server chooses"):
+        served.ask(user(image_part(detail="low")))
+    with pytest.raises(openai.BadRequestError, match="It has none"):
+        served.ask(seed=1)
+
+
+def test_statuses(served):
+    with pytest.raises(openai.NotFoundError, match="scripted"):
+        served.ask(model="another")
+    with pytest.raises(openai.NotFoundError):
+        served.client.embeddings.create(model="scripted", input="x")
+    assert served.http.get("/chat/completions").status_code == 405
+    served.backend.script = OutOfMemoryError("Lower the detail.")
+    with pytest.raises(openai.InternalServerError, match="Lower the detail"):
+        served.ask(stream=True)
+
+    def no_model():
+        raise LoadError("The download failed.")
+
+    served.current = no_model
+    with pytest.raises(openai.InternalServerError, match="The download failed") as refusal:
+        served.ask()
+    assert refusal.value.status_code == 503
+
+
+@pytest.mark.parametrize("header", [None, "Bearer", "Bearer wrong", f"Basic {KEY}", f"Bearer {KEY}x", "Bearer 钥匙"])
+def test_the_key_guards_every_route(served, header):
+    with httpx.Client(headers={"Authorization": header.encode()} if header else {}) as client:
+        for path in ("models", "models/scripted", "chat/completions", "budget", "other"):
+            response = client.request("GET" if "models" in path else "POST", f"{served.url}/{path}")
+            assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
+
+
+def test_logins_without_a_key_leave_it_shut(served):
+    with serving(served.current, logins=True) as url:
+        response = httpx.get(f"{url}/models")
+    assert response.status_code == 401
+    assert "--api-key" in response.text
+
+
+def test_logs_hold_no_prompt_image_or_key(served, caplog):
+    caplog.set_level(logging.INFO)
+    part = image_part()
+    served.ask(user("my secret", part))
+    served.backend.script = lambda request: RuntimeError(request.plan.prompt.messages[0].text)
+    with pytest.raises(openai.InternalServerError):
+        served.ask(user("my secret", part))
+    assert "RuntimeError" in caplog.text
+    assert not any(text in caplog.text for text in ("my secret", KEY, part["image_url"]["url"][-40:], "A reply"))
+
+
+def test_limits(served, monkeypatch):
+    def status(**request):
+        return served.http.post("/chat/completions", **request).status_code
+
+    assert status(json={"messages": [user(*[image_part()] * 257)]}) == 413
+    assert status(json={"messages": [user("x" * 300_000)] * 4}) == 413
+    assert status(content=b"[" + b"[]," * 600_000 + b"[]]") == 413
+    monkeypatch.setattr("vlmchat.api.turn.MAX_REQUEST_PIXELS", 5000)
+    assert status(json={"messages": [user(image_part(), image_part())]}) == 413
+    monkeypatch.setattr("vlmchat.api.endpoints.MAX_BODY", 1000)
+    assert status(content=b" " * 1001) == status(content=iter([b" " * 600] * 2)) == 413
+    assert not served.backend.requests
+
+
+def test_too_many_callers_are_told_to_wait_and_places_come_back(served):
+    served.backend.delay = 600
+    with ThreadPoolExecutor(MAX_REQUESTS) as threads:
+        for _ in range(MAX_REQUESTS):
+            threads.submit(served.ask)
+        until(lambda: served.backend.running == MAX_REQUESTS)
+        with pytest.raises(openai.RateLimitError):
+            served.ask()
+        for request in served.backend.requests:
+            request.cancel.set()
+    served.backend.delay = 0
+    assert served.ask().choices[0].message.content == "A reply."
+
+
+def test_seeded_mutations_get_an_answer_or_a_refusal_never_a_crash(served):
+    draw = random.Random(5)
+    messages = [
+        {"role": "system", "content": "s"},
+        user("a", image_part(detail=1)),
+        {"role": "assistant", "content": "b"},
+    ]
+    good = {"model": "scripted", "messages": [*messages, user("c")], "stream": False, "stop": ["z"], "seed": 1}
+    good |= {"stream_options": {"include_usage": True}, "max_tokens": 9, "temperature": 0.5, "top_k": 3, "n": 1}
+    odd = [None, True, -1, 0, 2**70, 10**400, 1e308, float("nan"), "", "\ud83d", "\0", "data:,", [], [[]], [None], {}]
+    odd += [{"\udc00": 1}, {"type": []}, "user", "text", "image_url", "data:;base64,éé", image_part()]
+
+    def places(value):
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            yield value, key
+            yield from places(value[key])
+
+    seen = set()
+    bodies = [b"", b"\xff\xfe{", b"[" * 100_000, b'{"seed": ' + b"9" * 5000 + b"}", b"null"]
+    for _ in range(500):
+        body = copy.deepcopy(good)
+        for _ in range(draw.randint(1, 2)):
+            holder, key = draw.choice(list(places(body)))
+            holder[key] = copy.deepcopy(draw.choice(odd))
+        data = bytearray(json.dumps(body if draw.random() < 0.7 else good).encode())
+        if draw.random() < 0.3:
+            data[draw.randrange(len(data))] = draw.randrange(256)
+        bodies.append(bytes(data))
+    for body in bodies:
+        response = served.http.post(draw.choice(("/chat/completions", "/budget")), content=body)
+        assert response.status_code in (200, 400, 404), body
+        assert response.is_success or set(response.json()["error"]) == {"message", "type", "param", "code"}
+        seen.add(response.status_code)
+    assert {200, 400} <= seen

@@ -1,0 +1,123 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.batch.conftest import paint, read_csv, target_colour
+from vlmchat.batch.output import open_output
+from vlmchat.batch.rows import Csv, Row
+
+AWKWARD = [
+    '=HYPERLINK("x")',
+    "+1",
+    "-2+3",
+    "@SUM(A1)",
+    "\t=1",
+    " =1",
+    "＝1",
+    "'=1",
+    "'quoted'",
+    'a,"b";=1\r\n龘\u2028',
+    "",
+]
+
+
+def test_no_cell_is_a_formula_and_reading_gives_the_text_back():
+    rows = [Row(text or "a", text, 0.5, "stop") for text in AWKWARD]
+    text = Csv.header[1:] + "".join(map(Csv().line, rows))
+    cells = [cell for record in csv.reader(io.StringIO(text, newline="")) for cell in record]
+    assert not any(cell.lstrip(" ").startswith(tuple("=+-@\t＝")) for cell in cells)
+    assert Csv().read(text) == rows
+
+
+def test_the_csv_opens_in_excel(batch):
+    batch.backend.script = "=1+1, 是"
+    assert batch.run(paint(Path("@a.png")), "-o", "new/out.csv") == 0
+    assert Path("new/out.csv").read_bytes().startswith(b"\xef\xbb\xbffile,answer,probability,finish_reason,error\r\n")
+    assert [(row["file"], row["answer"]) for row in read_csv("new/out.csv")] == [("'@a.png", "'=1+1, 是")]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_a_file_cut_at_any_byte_is_finished_to_the_same_bytes(batch, name):
+    batch.backend.script = lambda request: f'={target_colour(request)[0]} "龘",\nsecond line'
+    output, targets = Path(name), ["photos/1.png", "photos/2.png"]
+    assert batch.run(*targets, "-o", name) == 0
+    whole, asked = output.read_bytes(), []
+    for size in range(0, len(whole) + 1, 1 if name.endswith("csv") else 7):
+        output.write_bytes(whole[:size])
+        assert batch.run(*targets, "-o", name) == 0
+        assert output.read_bytes() == whole
+        asked.append(len(batch.backend.requests))
+    assert asked == sorted(asked, reverse=True)
+    assert {1, 2} <= set(asked)
+
+
+def test_rows_are_on_disk_as_they_finish(batch):
+    on_disk = []
+    batch.backend.script = lambda request: on_disk.append(len(read_csv("out.csv"))) or str(len(on_disk))
+    batch.run("photos", "-o", "out.csv")
+    assert on_disk[-1] >= 4
+
+
+def test_a_second_run_does_only_new_changed_and_failed_images(batch):
+    Path("photos/2.png").write_bytes(b"damaged")
+    batch.run("photos", "-o", "out.jsonl")
+    for name, shade in ((2, 20), (3, 30), (10, 100)):
+        paint(Path(f"photos/{name}.png"), (shade, 0, 0), (99, 99))
+    assert batch.run("photos", "-o", "out.jsonl") == 0
+    assert sorted(target_colour(request)[0] for request in batch.backend.requests) == [20, 30, 100]
+    answers = [json.loads(line)["answer"] for line in Path("out.jsonl").read_text().splitlines()]
+    assert answers == [f"shade {shade}" for shade in (1, 20, 30, 4, 5, 6, 100)]
+    assert batch.run("photos/1.png", "-o", "out.jsonl") == 0
+    assert (batch.backend.requests, len(Path("out.jsonl").read_text().splitlines())) == ([], 7)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("prompt", []),
+        ("model", []),
+        ("model", ["--quantize", "nf4"]),
+        ("system prompt", ["--system", "Be brief."]),
+        ("references", ["--reference", "photos/1.png"]),
+        ("detail", ["--detail", "4"]),
+        ("choices", ["--choices", "a,b"]),
+        ("sampling", ["--max-tokens", "9"]),
+    ],
+)
+def test_a_changed_question_never_mixes_into_the_old_file(batch, change, words):
+    batch.run("photos/1.png", "-o", "out.csv")
+    before = Path("out.csv").read_bytes()
+    batch.backend.scores = lambda request, choices: [0.5, 0.1]
+    batch.model.name = "another" if (change, words) == ("model", []) else batch.model.name
+    prompt = "Something else?" if change == "prompt" else "Which shade?"
+    assert batch.run("photos/2.png", "-o", "out.csv", *words, prompt=prompt) == 2
+    assert f"different {change}" in batch.err
+    assert Path("out.csv").read_bytes() == before
+    assert batch.run("photos/2.png", "-o", "out.csv", "--overwrite", *words, prompt=prompt) == 0
+    assert [Path(row["file"]).name for row in read_csv("out.csv")] == ["2.png"]
+
+
+def test_someone_elses_file_and_an_edited_one_are_left_alone(batch):
+    Path("mine.csv").write_text("my,own\n")
+    batch.run("photos/1.png", "-o", "out.csv")
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b"\r\n", b",notes\r\n"))
+    for path in (Path("mine.csv"), Path("out.csv")):
+        before = path.read_bytes()
+        assert batch.run("photos", "-o", path) == 2
+        assert "--overwrite" in batch.err
+        assert path.read_bytes() == before
+
+
+def test_two_runs_cannot_share_a_file(batch):
+    with open_output(Path("out.csv"), {}, [], overwrite=False):
+        assert batch.run("photos", "-o", "out.csv") == 2
+    assert "Another batch" in batch.err
+
+
+def test_an_output_that_cannot_be_written_is_known_before_any_work(batch):
+    assert batch.run("photos", "-o", "photos/1.png/out.csv") == 1
+    assert "cannot be written" in batch.err
+    assert not batch.backend.requests

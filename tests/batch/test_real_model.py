@@ -1,0 +1,61 @@
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+
+from tests.batch.conftest import paint, read_csv
+from vlmchat import Chat
+from vlmchat.batch.job import Job, Question
+from vlmchat.images import read_picture
+
+pytestmark = pytest.mark.weights
+COLOURS = ("green", "blue", "yellow")
+QUESTION = "What color is @2? Answer briefly."
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("batch")
+    files = [str(paint(folder / "targets" / f"{index}.png", colour)) for index, colour in enumerate(COLOURS)]
+    return str(paint(folder / "reference.png", "red")), files
+
+
+def test_killed_and_resumed_each_row_is_right_and_equals_the_question_asked_alone(smolvlm, photos, tmp_path):
+    reference, files = photos
+    output = tmp_path / "out.csv"
+    command = [sys.executable, "-m", "vlmchat", "batch", QUESTION, *files, "--reference", reference, "-o", output]
+    command += ["--model", smolvlm.name, "--device", "cpu", "--max-tokens", "8"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (output.exists() and read_csv(output)):
+            time.sleep(0.02)
+        process.kill()
+    assert 0 < (kept := len(read_csv(output))) < len(files)
+    resumed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert f"{kept} of 3 rows are already" in resumed.stderr
+    for row, file, colour in zip(read_csv(output), files, COLOURS, strict=True):
+        assert (row["file"], row["answer"]) == (file, Chat(smolvlm).ask(QUESTION, [reference, file], max_tokens=8).text)
+        assert colour in row["answer"].lower()
+
+
+def test_choices_are_right_and_the_reference_is_read_once(smolvlm, photos):
+    reference, files = photos
+    smolvlm.backend.clear_caches()
+    job = Job(smolvlm, Question(QUESTION, (read_picture(reference),), (*COLOURS, "light purple", "紫色")))
+    reads, real_score = [], smolvlm.backend.score
+
+    def score(request, choices):
+        def pixels(digest):
+            reads.append(digest == job.references[0].digest)
+            return request.pixels(digest)
+
+        return real_score(replace(request, pixels=pixels), choices)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(smolvlm.backend, "score", score)
+        rows = {row.file: row for row in job.run(files, read_picture, threading.Event())}
+    assert [rows[file].answer for file in files] == list(COLOURS)
+    assert all(0.5 < row.probability <= 1 for row in rows.values())
+    assert (reads.count(True), reads.count(False)) == (1, 3)
