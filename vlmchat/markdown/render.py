@@ -19,7 +19,7 @@ from vlmchat.markdown.maths import block_maths, inline_maths
 from vlmchat.prompt import MENTION
 
 _LONGEST_HIGHLIGHTED = 20_000  # characters
-_IMAGE_NAME = re.compile(
+IMAGE_NAME = re.compile(
     r"(?<![A-Za-z])(?:image|picture|photo|图片|图像|照片|图)[ -]?#?([0-9]{1,4})(?![0-9A-Za-z]|[.,][0-9A-Za-z])"
     r"|第 ?([0-9]{1,4}) ?[张幅](?:图片|图像|照片|图)",
     re.IGNORECASE,
@@ -32,7 +32,7 @@ _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|((?:(?!<think>|```).)*?)^
 def render(text: str, numbers: Collection[int] = (), thinking_label: str = "Thinking") -> str:
     """A reply, finished or not. Where it names an image that is in `numbers`, the name becomes a chip."""
     thought, answer = split_thinking(text)
-    env = {"numbers": numbers, "names": _IMAGE_NAME}
+    env = {"numbers": numbers, "names": IMAGE_NAME}
     html = _parser.render(answer, env)
     if not thought:
         return html
