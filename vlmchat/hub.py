@@ -27,17 +27,20 @@ class Repository:
 
         self.name = name
         self._cache = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
-        self.folder = self._cached_folder() or self._get("config.json", "main").parent
-        self._listing = self._cache / "vlmchat" / f"{self.folder.name}.json"
         self._sizes: dict[str, int] | None = None
+        if (folder := self._cached_folder()) is None:
+            self._list("main")  # with no network this fails at once, where a download would keep retrying
+            folder = self._get("config.json", "main").parent
+        self.folder: Path = folder
 
     def sizes(self) -> dict[str, int]:
         """The top-level files and their bytes. The list is kept, so that an absent file needs no request."""
         if self._sizes is None:
             try:
-                self._sizes = {name: int(size) for name, size in json.loads(self._listing.read_bytes()).items()}
+                kept = json.loads(self._listing(self.folder.name).read_bytes())
+                self._sizes = {name: int(size) for name, size in kept.items()}
             except (OSError, ValueError, TypeError, AttributeError):
-                self._sizes = self._list()
+                self._sizes = self._list(self.folder.name)
         return self._sizes
 
     def fetch(self, filename: str) -> Path | None:
@@ -53,18 +56,20 @@ class Repository:
                 f"The disk is too full for {self.name}: it needs {_amount(total - done)} and {_amount(free)} is free "
                 f"in {self._cache.parent}. Make room, or set HF_HOME to a folder on another disk."
             )
-        reported = 0.0
+        reported, now = 0.0, done
 
         def report(received: int) -> None:
-            nonlocal reported
-            now = min(total, done + received)
+            nonlocal reported, now
+            now = max(now, min(total, done + received))  # a file can have two counters, one behind the other
             if now == total or time.monotonic() - reported >= _REPORT_EVERY:
                 reported = time.monotonic()
                 on_progress(Progress("downloading", f"{_amount(now)} of {_amount(total)}", now / max(total, 1)))
 
         for name in missing:
+            report(0)
             self._get(name, self.folder.name, report)
             done += sizes[name]
+        if missing:
             report(0)
 
     def _cached_folder(self) -> Path | None:
@@ -74,15 +79,19 @@ class Repository:
                 return folder
         return None
 
-    def _list(self) -> dict[str, int]:
-        from huggingface_hub import model_info
+    def _listing(self, commit: str) -> Path:
+        return self._cache / "vlmchat" / f"{commit}.json"
+
+    def _list(self, revision: str) -> dict[str, int]:
+        from huggingface_hub import HfApi
 
         with self._explained("its list of files"):
-            info = model_info(self.name, revision=self.folder.name, files_metadata=True, timeout=_TIMEOUT)
+            info = HfApi().model_info(self.name, revision=revision, files_metadata=True, timeout=_TIMEOUT)
         sizes = {file.rfilename: file.size or 0 for file in info.siblings or () if "/" not in file.rfilename}
         with suppress(OSError):  # a read-only cache only costs the request again
-            self._listing.parent.mkdir(exist_ok=True)
-            self._listing.write_text(json.dumps(sizes))
+            listing = self._listing(info.sha or revision)
+            listing.parent.mkdir(parents=True, exist_ok=True)
+            listing.write_text(json.dumps(sizes))
         return sizes
 
     def _get(self, filename: str, revision: str, report: Callable[[int], None] = lambda received: None) -> Path:
@@ -121,7 +130,7 @@ class Repository:
         unreachable = errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled
         if isinstance(error, unreachable) or type(error).__name__.startswith("Connect"):
             return (
-                f"The Hub cannot be reached, and {self.name} is not fully downloaded ({what} is missing). "
+                f"The Hub cannot be reached, and {self.name} is not fully downloaded. "
                 "Check the connection, HF_ENDPOINT and HF_HUB_OFFLINE, or give a local folder."
             )
         return f"The download of {self.name} was cut off at {what} ({error}). Try again: finished files are kept."

@@ -96,7 +96,10 @@ class Tokenizer:
 
 
 class TextStream:
-    """Turns ids into text one at a time, holding back the bytes of an unfinished character."""
+    """Turns ids into text one at a time, holding back the bytes of an unfinished character.
+
+    A character that the end of a reply cuts off stays unwritten. Continuing the reply completes it.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._spell = tokenizer.spell
@@ -104,11 +107,6 @@ class TextStream:
 
     def push(self, token: int) -> str:
         return self._decoder.decode(self._spell(token))
-
-    def flush(self) -> str:
-        """End the reply. An unfinished character stays unwritten: continuing the reply completes it."""
-        self._decoder.reset()
-        return ""
 
 
 def _utf8() -> codecs.IncrementalDecoder:
@@ -121,7 +119,7 @@ def _open(checkpoint: Checkpoint, config: Mapping[str, Any]) -> tuple[Codec, lis
         if path := checkpoint.file("tokenizer.model"):
             return tokenizer_files.from_sentencepiece(path, config), [path]
         if path := checkpoint.file("tokenizer.json"):
-            return tokenizer_files.from_tokenizer_json(path), [path]
+            return tokenizer_files.from_tokenizer_json(path, config), [path]
         if (path := checkpoint.file("vocab.json")) and (merges := checkpoint.file("merges.txt")):
             return tokenizer_files.from_merges(path, merges, config), [path, merges]
     except LoadError:

@@ -46,6 +46,7 @@ class Codec:
 def from_sentencepiece(path: Path, config: Mapping[str, Any]) -> Codec:
     import sentencepiece
 
+    sentencepiece.set_min_log_level(2)  # it warns of a harmless null piece in one published model
     stored = path.read_bytes()
     model = sentencepiece.SentencePieceProcessor(model_proto=stored)
     if spaced := model.encode("a", out_type=str)[0].startswith(_SPACE):
@@ -60,7 +61,7 @@ def from_sentencepiece(path: Path, config: Mapping[str, Any]) -> Codec:
     return Codec(model.encode, spell, bos, spaced and config.get("legacy") is not False)
 
 
-def from_tokenizer_json(path: Path) -> Codec:
+def from_tokenizer_json(path: Path, config: Mapping[str, Any]) -> Codec:
     whole = tokenizers.Tokenizer.from_buffer(path.read_bytes())
     whole.no_padding()
     added = {token: Added(entry.content, entry.rstrip) for token, entry in whole.get_added_tokens_decoder().items()}
@@ -69,7 +70,7 @@ def from_tokenizer_json(path: Path) -> Codec:
     plain = tokenizers.Tokenizer(whole.model)  # the same merges, without the added tokens
     steps = [json.loads(step.__getstate__()) for step in (whole.normalizer, whole.pre_tokenizer) if step is not None]
     if '"ByteLevel"' in json.dumps(steps):
-        plain.normalizer, plain.pre_tokenizer = whole.normalizer, whole.pre_tokenizer
+        plain.normalizer, plain.pre_tokenizer = whole.normalizer, _gpt2_words(config) or whole.pre_tokenizer
         return Codec(_encoder(plain), _byte_level_speller(plain), bos, added=added)
     plain.normalizer = normalizers.Replace(" ", _SPACE)
     spaced = bool(re.search('"Prepend"|"prepend_scheme": "always"', json.dumps(steps)))
@@ -79,14 +80,20 @@ def from_tokenizer_json(path: Path) -> Codec:
 def from_merges(vocabulary: Path, merges: Path, config: Mapping[str, Any]) -> Codec:
     """These two files do not say how text is cut into words; the tokenizer's class does."""
     plain = tokenizers.Tokenizer(models.BPE.from_file(str(vocabulary), str(merges)))
-    if str(config.get("tokenizer_class")).startswith("GPT2"):
-        plain.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    if words := _gpt2_words(config):
+        plain.pre_tokenizer = words
     else:
         plain.normalizer = normalizers.NFC()
         words = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         plain.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     return Codec(_encoder(plain), _byte_level_speller(plain))
+
+
+def _gpt2_words(config: Mapping[str, Any]) -> pre_tokenizers.PreTokenizer | None:
+    """transformers cuts words GPT-2's way for that class, whatever tokenizer.json says, and the ids must be its ids."""
+    gpt2 = str(config.get("tokenizer_class")).startswith("GPT2")
+    return pre_tokenizers.ByteLevel(add_prefix_space=False) if gpt2 else None
 
 
 def _encoder(plain: tokenizers.Tokenizer) -> Callable[[str], list[int]]:
