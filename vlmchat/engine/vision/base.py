@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vlmchat.engine.awq import PackedWeight
 from vlmchat.engine.weights import Weights
@@ -117,8 +115,3 @@ def embed_patches(conv: nn.Conv2d, pictures: Tensor) -> Tensor:
     """A patch convolution of [n, height, width, 3] as one matrix product, which needs no plan for each new shape."""
     patches = blocks(pictures.to(conv.weight.dtype), conv.kernel_size[0]).flatten(1, 2)
     return nn.functional.linear(patches, conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias)
-
-
-def ready_attention() -> AbstractContextManager[Any]:
-    """Keeps to attention kernels that are ready to run. cuDNN's is compiled anew for each shape that it meets."""
-    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])

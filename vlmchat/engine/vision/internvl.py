@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.models.internvl.configuration_internvl import InternVLVisionConfig
 from transformers.models.internvl.modeling_internvl import InternVLVisionLayer
 
-from vlmchat.engine.vision.base import Tower, blocks, embed_patches, frozen, picked, ready_attention, renamed
+from vlmchat.engine.vision.base import Tower, blocks, embed_patches, frozen, picked, renamed
 from vlmchat.engine.weights import Weights
 from vlmchat.types import ImageLayout
 
@@ -139,9 +139,8 @@ class InternVLTower(Tower):
     def forward(self, tiles: Tensor) -> Tensor:
         x = embed_patches(self.patches, self.normalize(tiles))
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1).add_(self.positions)
-        with ready_attention():
-            for layer in self.layers:
-                x = layer(x)
+        for layer in self.layers:
+            x = layer(x)
         grid = blocks(self.norm(x)[:, 1:].unflatten(1, (self.side, self.side)), self.merge)
         return self.projector((grid.transpose(1, 2) if self.by_column else grid).flatten(1, 2))
 

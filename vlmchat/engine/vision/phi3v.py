@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers.models.clip.configuration_clip import CLIPVisionConfig
 from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
-from vlmchat.engine.vision.base import CLIP_COLOURS, Tower, blocks, embed_patches, frozen, ready_attention, renamed
+from vlmchat.engine.vision.base import CLIP_COLOURS, Tower, blocks, embed_patches, frozen, renamed
 from vlmchat.engine.weights import Weights
 from vlmchat.errors import LoadError
 from vlmchat.types import ImageLayout
@@ -79,9 +79,8 @@ class Phi3VTower(Tower):
         """From normalized [n, 336, 336, 3] to [n, 12, 12, 4 * inner]."""
         x = embed_patches(self.patches, tiles)
         x = self.norm(torch.cat([self.class_token.expand(len(x), 1, -1), x], dim=1).add_(self.positions))
-        with ready_attention():
-            for layer in self.layers:
-                x = layer(x, None)
+        for layer in self.layers:
+            x = layer(x, None)
         return blocks(x[:, 1:].unflatten(1, (_SIDE, _SIDE)), 2)
 
     def _with_row_ends(self, grid: Tensor) -> Tensor:

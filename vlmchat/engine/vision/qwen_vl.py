@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlmchat.engine.vision.base import CLIP_COLOURS, Tower, embed_patches, frozen, picked, ready_attention
+from vlmchat.engine.vision.base import CLIP_COLOURS, Tower, embed_patches, frozen, picked
 from vlmchat.engine.weights import Weights
 from vlmchat.types import ImageLayout
 
@@ -42,14 +42,13 @@ class QwenTower(Tower):
         self.window = 0  # side of an attention window in tokens, for the blocks that are not `whole_blocks`
         self.whole_blocks: Sequence[int] = ()
         self.deepstack_blocks: Sequence[int] = ()
-        self.blocks: Any = nn.ModuleList()
         self.deepstack_merger_list = nn.ModuleList()
         self.pos_embed: nn.Embedding | None = None
         assemble = {"qwen2_vl": self._qwen2, "qwen2_5_vl": self._qwen2_5, "qwen3_vl": self._qwen3}
         vision, block = assemble[config["model_type"]](picked(config["vision_config"], _SETTINGS))
-        self.blocks.extend(block(vision) for _ in range(vision.depth))
+        self.blocks = nn.ModuleList(block(vision) for _ in range(vision.depth))
         self.patch, self.merge, self.heads = vision.patch_size, vision.spatial_merge_size, vision.num_heads
-        self.inner: int = self.blocks[0].attn.proj.in_features
+        self.inner = getattr(vision, "embed_dim", vision.hidden_size)  # Qwen2's hidden_size is its output's
         kernel = vision.temporal_patch_size, self.patch, self.patch
         self.patch_embed = nn.Conv3d(3, self.inner, kernel, kernel, bias=self.pos_embed is not None)
         self.levels = 1 + len(self.deepstack_blocks)
@@ -141,13 +140,12 @@ class QwenTower(Tower):
         first.copy_(first_turned)
         del first_turned
         outputs = []
-        with ready_attention():
-            for run, shape in zip(qkv.split([count * size for count, size in windows]), windows, strict=True):
-                q, k, v = run.unflatten(0, shape).transpose(1, 2).chunk(3, dim=1)
-                # Metal's attention holds all its scores at once, which for a whole picture would be gigabytes.
-                for queries in q.split(512 if self.device.type == "mps" and shape[0] == 1 else shape[1], dim=2):
-                    mixed = nn.functional.scaled_dot_product_attention(queries, k, v)
-                    outputs.append(mixed.transpose(1, 2).reshape(-1, self.inner))
+        for run, shape in zip(qkv.split([count * size for count, size in windows]), windows, strict=True):
+            q, k, v = run.unflatten(0, shape).transpose(1, 2).chunk(3, dim=1)
+            # Metal's attention holds all its scores at once, which for a whole picture would be gigabytes.
+            for queries in q.split(512 if self.device.type == "mps" and shape[0] == 1 else shape[1], dim=2):
+                mixed = nn.functional.scaled_dot_product_attention(queries, k, v)
+                outputs.append(mixed.transpose(1, 2).reshape(-1, self.inner))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.models.idefics3.configuration_idefics3 import Idefics3VisionConfig
 from transformers.models.idefics3.modeling_idefics3 import Idefics3EncoderLayer, Idefics3VisionEmbeddings
 
-from vlmchat.engine.vision.base import Tower, blocks, embed_patches, picked, ready_attention, renamed
+from vlmchat.engine.vision.base import Tower, blocks, embed_patches, picked, renamed
 from vlmchat.engine.weights import Weights
 from vlmchat.types import ImageLayout
 
@@ -52,9 +52,8 @@ class SmolVLMTower(Tower):
         # Tiles are stretched, never padded, so every patch is real and needs no mask.
         x = embed_patches(self.embeddings.patch_embedding, self.normalize(tiles))
         x += self.embeddings.position_embedding.weight
-        with ready_attention():
-            for layer in self.layers:
-                x = layer(x, None)
+        for layer in self.layers:
+            x = layer(x, None)
         return self.projection(blocks(self.post_layernorm(x).unflatten(1, (self.side, self.side)), self.merge))
 
 
