@@ -33,6 +33,8 @@ Windows = Sequence[tuple[int, int]]  # consecutive runs of (how many windows, pa
 
 
 class QwenTower(Tower):
+    blocks: Any  # of a class that depends on the generation
+
     def __init__(self, family: Family, weights: Weights) -> None:
         config = family.checkpoint.config
         colours = {"image_mean": (0.5,) * 3, "image_std": (0.5,) * 3}
