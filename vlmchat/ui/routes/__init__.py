@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from starlette.routing import BaseRoute
 
-from vlmchat.ui.routes import assets, chats, files, setup, writing
+from vlmchat.ui.routes import assets, chats, compare, files, setup, writing
 from vlmchat.ui.services import Services
 
 
 def routes(services: Services) -> list[BaseRoute]:
-    return [*assets.routes(), *(route for part in (setup, chats, writing, files) for route in part.routes(services))]
+    return [
+        *assets.routes(),
+        *(route for part in (setup, chats, writing, files, compare) for route in part.routes(services)),
+    ]

@@ -1,0 +1,175 @@
+"""Routes for the Compare many tab: pricing a batch, running it, and its rows."""
+
+from __future__ import annotations
+
+import base64
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from vlmchat.batch.job import Job, Question, parse_choices
+from vlmchat.batch.lists import read_list
+from vlmchat.batch.output import recipe
+from vlmchat.batch.rows import encode
+from vlmchat.batch.targets import fold
+from vlmchat.errors import InputError, OverBudgetError, VlmchatError
+from vlmchat.images import Picture
+from vlmchat.images.picture import MAX_SIDE
+from vlmchat.store import NotFoundError
+from vlmchat.types import ImageRef, check_number
+from vlmchat.ui.compare_runs import Json, Runs
+from vlmchat.ui.preferences import Preferences
+from vlmchat.ui.services import Services
+from vlmchat.ui.web import Call, download, field, route, spawn
+
+MAX_TARGETS, MAX_REFERENCES = 5_000, 16
+_MAX_TEXT = 1_000  # characters of a name or an error
+_PRICED_SIZES = 48  # with more sizes than this among the targets, the total is an estimate
+_MEDIA_TYPES = {".csv": "text/csv", ".jsonl": "application/x-ndjson"}
+
+
+def routes(services: Services) -> list[Route]:
+    images, runs = services.store.images, Runs(services.store)
+
+    def picture(owner: str, image: Json) -> Picture:
+        return Picture(images.pixels(owner, image["digest"]), images.ref(owner, image["digest"], image["name"]))
+
+    def read_job(call: Call) -> tuple[Json, Job]:
+        form, model = _form(call.field("form", dict)), services.models.current()
+        preferences = Preferences.parse(call.field("settings", dict))
+        references = tuple(picture(call.owner, image) for image in form["references"])
+        choices = parse_choices(form["choices"]) if form["choices"].strip() else ()
+        detail = form["detail"] and min(form["detail"], model.prompter.max_detail)
+        detail = None if "detail" in model.backend.unsupported else detail
+        question = Question(form["text"], references, choices, detail, preferences.system, preferences.for_model(model))
+        return form, Job(model, question)
+
+    def price(call: Call) -> Json:
+        """A refusal is an ordinary answer here, since the form passes through many while it is filled in."""
+        try:
+            form, job = read_job(call)
+            known = before.answers(recipe(job, None)) if (before := runs.of(call.owner)) else {}
+            readable = [target for target in form["targets"] if not target["error"]]
+            missing = [target for target in readable if target["digest"] not in known]
+            return _cost(job, missing) | {"kept": len(readable) - len(missing), "missing": len(missing)}
+        except VlmchatError as error:
+            return {"error": str(error)}
+
+    def start(call: Call) -> Json:
+        form, job = read_job(call)
+        job.check()
+        if not form["targets"]:
+            raise InputError("Add the images to ask about.")
+        form |= {"options": job.question.choices, "details": [ref.detail for ref in job.references]}
+        run = runs.begin(call.owner, form, recipe(job, None))
+        spawn(call, partial(run.work, job, partial(picture, call.owner)))
+        return {}
+
+    def progress(call: Call) -> Json:
+        """The page names the run that it has and how many of its rows, and gets the rest."""
+        if (run := runs.of(call.owner)) is None:
+            return {"id": None}
+        same = call.params.get("id") == run.id
+        status = {name: getattr(run, name) for name in ("id", "running", "error", "notices", "seconds_left")}
+        rows = [asdict(row) | {"place": place} for place, row in run.rows[call.count("have") if same else 0 :]]
+        return status | {"rows": rows} | ({} if same else {"form": run.form})
+
+    def stop(call: Call) -> Json:
+        if run := runs.of(call.owner):
+            run.cancel.set()
+        return {}
+
+    def forget(call: Call) -> Json:
+        runs.forget(call.owner)
+        return {}
+
+    def save(call: Call) -> Response:
+        run, suffix = runs.of(call.owner), f".{call.params['kind']}"
+        if run is None or suffix not in _MEDIA_TYPES:
+            raise NotFoundError("There are no such results.")
+        rows = (row for _, row in sorted(run.rows, key=lambda placed: placed[0]))
+        return download(encode(rows, suffix), f"compare{suffix}", _MEDIA_TYPES[suffix])
+
+    return [
+        route("POST", "/ui/compare/price", price),
+        route("POST", "/ui/compare/list", _apply_list),
+        route("POST", "/ui/compare/start", start),
+        route("GET", "/ui/compare/progress", progress),
+        route("POST", "/ui/compare/stop", stop),
+        route("POST", "/ui/compare/forget", forget),
+        route("GET", "/ui/compare/rows.{kind}", save),
+    ]
+
+
+def _form(data: Json) -> Json:
+    form: Json = {name: field(data, name, str, "") for name in ("text", "choices")}
+    for name, limit in (("references", MAX_REFERENCES), ("targets", MAX_TARGETS)):
+        if len(given := field(data, name, list, [])) > limit:
+            raise InputError(f"The page takes up to {limit:,} {name}. For more, use the command vlmchat batch.")
+        form[name] = list(map(_image, given))
+    return form | {"detail": field(data, "detail", int, None)}
+
+
+def _image(data: Any) -> Json:
+    """A file that could not be read has an `error` instead of a digest."""
+    image: Json = {name: field(data, name, str, "")[:_MAX_TEXT] for name in ("digest", "name", "error")}
+    for side in ("width", "height"):
+        image[side] = field(data, side, int, 1)
+        check_number(side, image[side], 1, MAX_SIDE, whole=True)
+    return image
+
+
+def _cost(job: Job, targets: list[Json]) -> Json:
+    """The dearest row, and the prompt tokens of all rows with the references counted once."""
+    sizes = Counter((target["width"], target["height"]) for target in targets)
+    priced = []
+    for size, count in sizes.most_common(_PRICED_SIZES):
+        try:
+            priced.append((job.budget(ImageRef("", "a target", *size)), count))
+        except InputError:  # a shape that the model cannot take is that row's own error
+            continue
+    budget = max((each for each, _ in priced), key=lambda each: each.prompt_tokens, default=None) or job.budget()
+    *references, target = (image.total_tokens for image in budget.images)
+    counted = sum(count for _, count in priced)
+    rows = sum((each.prompt_tokens - sum(references)) * count for each, count in priced)
+    cost = {name: getattr(budget, name) for name in ("prompt_tokens", "reply_tokens", "context", "exact")} | {
+        "references": references,
+        "target": target,
+        "total": counted and sum(references) + rows * len(targets) // counted,
+        "total_exact": budget.exact and counted == len(targets),
+        "too_large": sum(count for each, count in priced if not each.fits),
+        "notices": list(map(asdict, budget.notices)),
+    }
+    try:
+        if job.question.text.strip():
+            job.check()
+    except OverBudgetError:
+        cost["too_large"] = max(1, len(targets))
+    return cost
+
+
+def _apply_list(call: Call) -> list[str]:
+    """The names in a list. Each is that of the added image which it means, if one alone does."""
+    meanings: defaultdict[str, set[str]] = defaultdict(set)
+    for name in map(str, call.field("names", list)[:MAX_TARGETS]):
+        for key in (PurePosixPath(name).name, PurePosixPath(name).stem):
+            meanings[fold(key)].add(name)
+
+    def find(listed: str) -> str | None:
+        """The browser knows only the end of a path."""
+        path = PurePosixPath(fold(listed))
+        same = list(meanings.get(path.name, ()))
+        if len(same) > 1:
+            same = [name for name in same if f"/{path}".endswith(f"/{fold(name)}") or fold(name).endswith(f"/{path}")]
+        return same[0] if len(same) == 1 else None
+
+    try:
+        data = base64.b64decode(call.field("data", str))
+    except ValueError:
+        raise InputError("The list did not arrive whole. Choose it again.") from None
+    return list(dict.fromkeys(read_list(data, call.field("name", str)[:_MAX_TEXT], find).files))

@@ -1,0 +1,101 @@
+// Files on their way into the Compare many tab: picked or dropped images, folders and lists.
+import { post, refusal, upload } from "./api.js";
+import { changeForm, many } from "./compare_state.js";
+import { number, reporting, toast } from "./dom.js";
+import { t } from "./i18n.js";
+import { emit, state } from "./state.js";
+
+const AT_ONCE = 3;
+const IMAGE = /\.(jpe?g|jfif|mpo|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)$/i;
+const LIST = /\.(csv|tsv|txt|xlsx?|ods)$/i;
+const HIDDEN = /(^|\/)(\.|__MACOSX\/)/;
+
+export const naturally = new Intl.Collator(undefined, { numeric: true }).compare;
+export const named = (files) => [...files].map((file) => ({ file, name: file.webkitRelativePath || file.name }));
+
+/** A reference that cannot be read is refused by name, and the others stay. */
+export async function addReferences(files) {
+  const images = await uploadAll(files);
+  for (const { error } of images) if (error) toast(error, { error: true });
+  changeForm({ references: [...many.form.references, ...images.filter((image) => !image.error)] });
+}
+
+/** A target that cannot be read keeps its place, and gets a row that says why. In a folder, other files are passed over. */
+export async function addTargets(files) {
+  const loose = ({ name }) => !name.includes("/");
+  const lists = files.filter((one) => loose(one) && LIST.test(one.name));
+  const visible = files.filter((one) => !HIDDEN.test(one.name) && !lists.includes(one));
+  const likely = visible.filter((one) => loose(one) || IMAGE.test(one.name) || !one.file.name.includes("."));
+  const uploaded = await uploadAll(likely.sort((one, other) => naturally(one.name, other.name)));
+  const images = uploaded.filter((image) => !image.error || loose(image) || IMAGE.test(image.name));
+  if (images.length < visible.length) toast(t("Files passed over as not images: {n}", { n: number(visible.length - images.length) }));
+  const key = (image) => `${image.name}\n${image.digest ?? ""}`;
+  const mended = new Set(images.map((image) => image.name));
+  const kept = many.form.targets.filter((image) => !(image.error && mended.has(image.name)));
+  changeForm({ targets: [...new Map([...kept, ...images].map((image) => [key(image), image])).values()] });
+  for (const { file } of lists) await applyList(file);
+}
+
+/** A browser cannot open paths, so a list chooses and orders the images that were added. */
+export async function applyList(file) {
+  const targets = new Map(many.form.targets.map((image) => [image.name, image]));
+  if (!targets.size) throw refusal(t("Add the images or their folder first. The list then chooses among them."));
+  const address = await new Promise((done) => Object.assign(new FileReader(), { onload: ({ target }) => done(target.result) }).readAsDataURL(file));
+  const names = await post("compare/list", { name: file.name, data: address.split(",")[1] ?? "", names: [...targets.keys()] });
+  if (!names.some((name) => targets.has(name))) throw refusal(t("{name} names none of the images that were added.", { name: file.name }));
+  changeForm({ targets: names.map((name) => targets.get(name) ?? { name, error: t("It is in the list, but not among the images that were added.") }) });
+}
+
+async function uploadAll(files) {
+  const images = [];
+  const waiting = files.entries();
+  const count = (change) => {
+    many.uploading += change;
+    emit("compare-images");
+  };
+  count(files.length);
+  await Promise.all(Array.from({ length: AT_ONCE }, async () => {
+    for (const [place, { file, name }] of waiting) {
+      images[place] = { ...(await read(file).catch((error) => ({ error: error.message }))), name };
+      count(-1);
+    }
+  }));
+  return images;
+}
+
+async function read(file) {
+  const { file_bytes: limit } = state.app.limits;
+  if (file.size > limit) throw refusal(t("{name} is over the limit of {size} MiB. Save a smaller copy.", { name: file.name, size: number(limit / 2 ** 20) }));
+  const { image } = await upload(file);
+  if (!image) throw refusal(t("{name} is a document or a video. Save its pages or frames as images.", { name: file.name }));
+  return { digest: image.digest, width: image.width, height: image.height };
+}
+
+/** What is dropped on the references becomes one. Anywhere else it becomes targets. */
+export function acceptDrops(container) {
+  const zone = (event) => (event.target.closest(".many-references") ? "references" : "targets");
+  container.addEventListener("dragover", (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    container.dataset.over = zone(event);
+  });
+  container.addEventListener("dragleave", (event) => container.contains(event.relatedTarget) || delete container.dataset.over);
+  container.addEventListener("drop", reporting(async (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    delete container.dataset.over;
+    const add = zone(event) === "references" ? addReferences : addTargets;
+    const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+    await add(entries.length ? (await Promise.all(entries.map(filesIn))).flat() : named(event.dataTransfer.files));
+  }));
+}
+
+async function filesIn(entry) {
+  if (entry.isFile) return [{ file: await new Promise((...ends) => entry.file(...ends)), name: entry.fullPath.slice(1) }];
+  const reader = entry.createReader();
+  const files = [];
+  for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+    files.push(...(await Promise.all(some.map(filesIn))).flat());
+  }
+  return files;
+}
