@@ -67,7 +67,7 @@ class RemotePrompter(Prompter):
             counted = self._counter.image(ref) if self._counter and total is not None else None
             cost = round(estimate * self._image_scale) if counted is None else counted
             layout = self._layout(ref)
-            if not 0 <= cost - layout.image_tokens <= _LABEL_TOKENS + 4 * layout.tiles:  # the server cuts it otherwise
+            if abs(cost - estimate) > _LABEL_TOKENS + CLOSE_ENOUGH * estimate:  # the server cuts it otherwise
                 layout = replace(layout, image_tokens=max(1, cost - _LABEL_TOKENS))
             placed.append(PlacedImage(ref, layout, cost))
         if total is None:
