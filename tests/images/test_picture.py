@@ -123,6 +123,14 @@ def test_refusals_name_the_file_and_the_cause(data, cause):
         read_picture(data, "b.png")
 
 
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
+    data = encoded(noise(0), "JPEG")
+    assert load_image(data[:-2]) == load_image(data)
+    for length in range(len(data) - 300, len(data) - 3, 7):
+        with pytest.raises(InputError, match="cut off"):
+            load_image(data[:length])
+
+
 def test_sources_that_are_not_files(tmp_path):
     with (tmp_path / "huge.jpg").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)

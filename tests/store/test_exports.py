@@ -14,7 +14,7 @@ from PIL import Image
 from tests.images.made import mutated, noise
 from tests.store.filling import ME, attach, branched, image_files, talk
 from vlmchat.errors import InputError
-from vlmchat.store import archive
+from vlmchat.store import archive, owners
 from vlmchat.store.archive import export_archive, import_archive
 from vlmchat.store.exports import export_html, export_markdown
 
@@ -82,7 +82,12 @@ def test_archives_that_are_refused_leave_nothing(store, monkeypatch):
     files = members(export_archive(store, ME, [branched(store)]))
     monkeypatch.setattr(archive, "MAX_ARCHIVE_BYTES", 2**24)
     monkeypatch.setattr(archive, "MAX_ARCHIVE_TEXT", 2**23)
+    monkeypatch.setattr(archive, "MAX_ARCHIVE_ITEMS", 9)
+    twice = json.loads(files["chats.json"])
+    twice["chats"] *= 2
     causes = [
+        (zipped(files | {"chats.json": json.dumps(twice)}), "too many"),
+        (zipped(files | dict.fromkeys("abcdef", b"")), "too many"),
         (b"plain text", "not an archive"),
         (zipped({"other.txt": b""}), "chats.json is missing"),
         (zipped(dict(list(files.items())[:-1])), "an image is missing"),
@@ -98,6 +103,14 @@ def test_archives_that_are_refused_leave_nothing(store, monkeypatch):
             import_archive(store, THEM, data)
     assert store.chats.find(THEM) == []
     assert len(list(store.folder.glob("images/*/*.thumb"))) == len(image_files(store)) == 3
+
+
+def test_an_import_counts_toward_a_visitors_quota(store, monkeypatch):
+    data = export_archive(store, ME, [talk(store, "x" * 9000, images=[attach(store, 1)])[0]])
+    monkeypatch.setattr(owners, "VISITOR_QUOTA", 12_000)
+    with pytest.raises(InputError, match="visitor's limit"):
+        import_archive(store, "visitor:1", data)
+    assert store.allowance("visitor:1").used == 0
 
 
 def test_fuzzed_archives_are_imported_or_refused(store):

@@ -5,10 +5,11 @@ import pytest
 from PIL import Image
 
 from tests.images.made import encoded, noise
-from tests.store.filling import ME, attach, image_files, talk, texts
+from tests.store.filling import ME, attach, branched, image_files, talk, texts
 from vlmchat.errors import InputError
 from vlmchat.images import read_picture
 from vlmchat.store import NotFoundError, Store, StoreError, owners
+from vlmchat.types import Message
 
 VISITOR = "visitor:1"
 HOUR = 3600
@@ -86,3 +87,12 @@ def test_a_visitors_quota(store, monkeypatch, wait):
         store.images.pixels(VISITOR, dropped.digest)
     assert texts(store, chat, VISITOR) == ["q"]
     assert len({attach(store, seed).digest for seed in range(5)}) == 5 and store.allowance(ME) is None
+
+
+def test_deleting_gives_all_the_room_back(store):
+    chat = branched(store, VISITOR)
+    before = store.allowance(VISITOR).used
+    store.messages.update(VISITOR, chat, store.messages.path(VISITOR, chat)[1].id, Message("assistant", "长" * 1000))
+    assert store.allowance(VISITOR).used > before + 3000
+    store.chats.delete(VISITOR, chat)
+    assert store.allowance(VISITOR).used == 0

@@ -55,7 +55,12 @@ def read_picture(source: ImageSource, name: str | None = None) -> Picture:
             return picture_of(source, name)
     data, name = read_file(source, name)
     with decoding(name), open_image(data, name) as image:
-        picture = picture_of(image, name)
+        try:
+            picture = picture_of(image, name)
+        except OSError:
+            if image.format != "JPEG" or "progressive" in image.info:
+                raise
+            picture = _without_end_marker(data, name)
         return Picture(picture.image, picture.ref, (*_frame_notice(image, name), *picture.notices), data)
 
 
@@ -132,6 +137,14 @@ def thumbnail(image: Image.Image, side: int) -> bytes:
     encoded = io.BytesIO()
     small.save(encoded, "JPEG", quality=90, subsampling=0)
     return encoded.getvalue()
+
+
+def _without_end_marker(data: bytes, name: str) -> Picture:
+    """Some phones' panoramas lack JPEG's last two bytes. The picture is whole if what follows it changes nothing."""
+    first, second = (picture_of(open_image(data + fill * 64 + b"\xff\xd9", name), name) for fill in (b"\0", b"\xa5"))
+    if first.ref != second.ref:
+        raise OSError("the picture is cut off")
+    return first
 
 
 def _frame_notice(image: Image.Image, name: str) -> Iterable[Notice]:

@@ -109,7 +109,7 @@ class _Parser(MarkdownIt):
         return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
-_parser = _Parser("js-default", {"breaks": True, "highlight": _highlight})
+_parser = _Parser("js-default", {"breaks": True, "maxNesting": 40, "highlight": _highlight})
 _parser.disable(["image", "reference"])  # an image would be fetched, and a link definition is not shown
 _parser.inline.ruler.before("escape", "maths", inline_maths)
 _parser.inline.ruler.at("emphasis", _emphasis)

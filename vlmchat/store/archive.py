@@ -19,17 +19,19 @@ from vlmchat.errors import InputError
 from vlmchat.images import read_picture
 from vlmchat.images.files import MAX_FILE_BYTES
 from vlmchat.prompt import MAX_TEXT
-from vlmchat.store import Store, StoredMessage
+from vlmchat.store import Store, StoredMessage, StoreError
 from vlmchat.store.columns import storable
 from vlmchat.types import ImageRef, Message
 
 MAX_ARCHIVE_BYTES = 2**30  # packed or unpacked
 MAX_ARCHIVE_TEXT = 64 * 2**20  # bytes in chats.json
 MAX_ARCHIVE_PIXELS = 20_000_000_000  # in all its images
+MAX_ARCHIVE_ITEMS = 100_000  # chats and messages together; also files
 
 _FORMAT = 1
 _INDEX = "chats.json"
 _MAX_VALUES = 4_000_000  # in chats.json: parsed, "[]," takes twenty times its size
+_TOO_MANY = "The archive holds too many messages or files. Export fewer chats at a time."
 _YEAR_3000 = 32_503_680_000
 
 
@@ -54,13 +56,16 @@ def export_archive(store: Store, owner: str, chats: Sequence[str] | None = None)
     gathered = [_gather(store, owner, chat) for chat in chats]
     document = {"vlmchat": _FORMAT, "chats": [_chat_json(chat) for chat in gathered]}
     index = json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
-    if len(index) > MAX_ARCHIVE_TEXT or _values_in(index) > _MAX_VALUES:
+    if len(index) > MAX_ARCHIVE_TEXT or _values_in(index) > _MAX_VALUES or _items_in(gathered) > MAX_ARCHIVE_ITEMS:
         raise too_large
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr(_INDEX, index, zipfile.ZIP_DEFLATED)
-        for digest in dict.fromkeys(digest for chat in gathered for digest in chat.digests):
-            archive.writestr(f"images/{digest}", store.images.original(owner, digest))
+        for digest, title in {digest: chat.title for chat in gathered for digest in chat.digests}.items():
+            try:
+                archive.writestr(f"images/{digest}", store.images.original(owner, digest))
+            except StoreError as error:
+                raise StoreError(f"In the chat “{title}”: {error}") from error
             if packed.tell() + MAX_ARCHIVE_TEXT > MAX_ARCHIVE_BYTES:
                 raise too_large
     return packed.getvalue()
@@ -68,6 +73,8 @@ def export_archive(store: Store, owner: str, chats: Sequence[str] | None = None)
 
 def import_archive(store: Store, owner: str, data: bytes) -> list[str]:
     """Add an archive's chats as new ones, all or none, and give their ids."""
+    if data.count(b"PK\x01\x02") > MAX_ARCHIVE_ITEMS:  # each file's entry, which is read into memory on opening
+        raise InputError(_TOO_MANY)
     with _unpacking():
         archive = zipfile.ZipFile(io.BytesIO(data))
     if max(len(data), sum(entry.file_size for entry in archive.infolist())) > MAX_ARCHIVE_BYTES:
@@ -152,18 +159,25 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         return file.read(entry.file_size + 1)
 
 
+def _items_in(chats: list[_Chat]) -> int:
+    return sum(1 + len(chat.tree) for chat in chats)
+
+
 def _values_in(index: bytes) -> int:
     return sum(map(index.count, (b",", b"[", b"{")))
 
 
 def _parse(index: bytes) -> list[_Chat]:
     if _values_in(index) > _MAX_VALUES:
-        raise InputError("The archive holds too many messages. Export fewer chats at a time.")
+        raise InputError(_TOO_MANY)
     with _unpacking():
         document = json.loads(index)
     if _field(document, "vlmchat", int) > _FORMAT:
         raise InputError("The archive was written by a newer vlmchat. Upgrade to import it.")
-    return [_parse_chat(chat) for chat in _field(document, "chats", list)]
+    chats = [_parse_chat(chat) for chat in _field(document, "chats", list)]
+    if _items_in(chats) > MAX_ARCHIVE_ITEMS:
+        raise InputError(_TOO_MANY)
+    return chats
 
 
 def _parse_chat(chat: Any) -> _Chat:

@@ -40,7 +40,8 @@ class Chats:
         with self._database.writing() as db:
             self._owners.enter(owner)
             self._owners.require_room(owner, len(title))
-            db.execute("INSERT INTO chats VALUES (?, ?, '', '', ?)", (chat, owner, time.time()))
+            query = "INSERT INTO chats (id, owner, title, folded, updated) VALUES (?, ?, '', '', ?)"
+            db.execute(query, (chat, owner, time.time()))
             self.rename(owner, chat, title)
         return chat
 

@@ -87,7 +87,7 @@ class ImageFiles:
             data = path.read_bytes()
             if hashlib.sha256(data).hexdigest() == row["checksum"]:
                 return data
-        raise StoreError("An image's file in the data folder is missing or damaged. Attach it again, or leave it out.")
+        raise StoreError("An image's file in the data folder is missing or damaged. Attach the image again to mend it.")
 
     def preview(self, owner: str, digest: str, size: str) -> bytes:
         """A JPEG that any browser can show."""

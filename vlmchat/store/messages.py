@@ -99,6 +99,7 @@ class Messages:
                     "UPDATE messages SET chosen = ?, writer = ? WHERE id = ?",
                     (stored.chosen, None if stored.status == "done" else "gone", ids[stored.id]),
                 )
+            self._owners.require_room(owner, 0)
 
     def update(
         self,

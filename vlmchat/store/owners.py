@@ -16,14 +16,6 @@ VISITOR = "visitor:"  # what an anonymous owner's name begins with
 VISITOR_QUOTA = 500 * 2**20  # bytes
 VISITOR_LIFETIME = 24 * 3600  # seconds after the last visit
 
-_ROW = 256  # bytes charged for any row, so that empty ones are not free
-_USED = f"""SELECT
-    (SELECT total(bytes + {_ROW}) FROM images WHERE owner = :owner)
-  + (SELECT total(length(data) + {_ROW}) FROM drafts WHERE owner = :owner)
-  + (SELECT count(*) * {_ROW} FROM chats WHERE owner = :owner)
-  + (SELECT total(2 * length(CAST(text AS BLOB)) + length(token_ids) + length(images) + length(info) + {_ROW})
-     FROM chats JOIN messages ON chat = chats.id WHERE owner = :owner)"""
-
 
 @dataclass(frozen=True)
 class Allowance:
@@ -61,8 +53,8 @@ class Owners:
         if not owner.startswith(VISITOR):
             return None
         with self._database.reading() as db:
-            used = int(db.execute(_USED, {"owner": owner}).fetchone()[0])
-        return Allowance(used, VISITOR_QUOTA, VISITOR_LIFETIME)
+            row = db.execute("SELECT bytes FROM owners WHERE name = ?", (owner,)).fetchone()
+        return Allowance(row["bytes"] if row else 0, VISITOR_QUOTA, VISITOR_LIFETIME)
 
     def has_room(self, owner: str, size: int) -> bool:
         allowance = self.allowance(owner)

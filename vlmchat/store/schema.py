@@ -3,11 +3,24 @@
 Released migrations are never edited: a change is a new one at the end.
 """
 
+
+def _charge(table: str, size: str, payer: str, key: str, reference: str) -> tuple[str, ...]:
+    """Triggers that keep the payer's `bytes` at the sum of its rows' sizes. Even an empty row costs something."""
+    new, old = (f"(256 + {size.format(row=row)})" for row in ("new", "old"))
+    changes = (("INSERT", new, "new"), ("UPDATE", f"{new} - {old}", "new"), ("DELETE", f"-{old}", "old"))
+    return tuple(
+        f"CREATE TRIGGER {table}_{event.lower()} AFTER {event} ON {table} BEGIN"
+        f" UPDATE {payer} SET bytes = bytes + {change} WHERE {key} = {row}.{reference}; END"
+        for event, change, row in changes
+    )
+
+
 _FIRST = (
     """CREATE TABLE owners (
         name TEXT PRIMARY KEY,
         folder TEXT NOT NULL,  -- under images/; random, so that a new database never claims an old one's files
         seen REAL NOT NULL,
+        bytes INTEGER NOT NULL DEFAULT 0,  -- of all that is theirs, kept by triggers
         settings TEXT NOT NULL DEFAULT '{}'
     )""",
     """CREATE TABLE chats (
@@ -15,7 +28,8 @@ _FIRST = (
         owner TEXT NOT NULL REFERENCES owners ON DELETE CASCADE,
         title TEXT NOT NULL,
         folded TEXT NOT NULL,  -- the title, as search compares it
-        updated REAL NOT NULL
+        updated REAL NOT NULL,
+        bytes INTEGER NOT NULL DEFAULT 0  -- of its messages, kept by triggers
     )""",
     "CREATE INDEX chats_by_owner ON chats (owner, updated)",
     """CREATE TABLE messages (
@@ -62,6 +76,16 @@ _FIRST = (
     "CREATE INDEX uses_by_image ON uses (image)",
     "CREATE INDEX uses_by_message ON uses (message)",
     "CREATE INDEX uses_by_draft ON uses (draft)",
+    *_charge(
+        "messages",
+        "length(CAST({row}.text || {row}.folded || {row}.images || {row}.info AS BLOB)) + length({row}.token_ids)",
+        "chats",
+        "id",
+        "chat",
+    ),
+    *_charge("chats", "{row}.bytes", "owners", "name", "owner"),
+    *_charge("drafts", "length(CAST({row}.data AS BLOB))", "owners", "name", "owner"),
+    *_charge("images", "{row}.bytes", "owners", "name", "owner"),
 )
 
 MIGRATIONS: list[tuple[str, ...]] = [_FIRST]
