@@ -72,8 +72,10 @@ def run(args: argparse.Namespace) -> int:
     from vlmchat.ui.services import Services
 
     # On ZeroGPU the weights are packed at launch, and a check would spend GPU time that belongs to no visitor.
-    models = Models(settings, load=_load, check=None if access.zero_gpu else check_sight, on_failure=_failed)
-    services = Services(models, Store(args.data_dir), access.shared, Preferences(sampling, args.system))
+    check = None if access.zero_gpu else check_sight
+    store = Store(args.data_dir)
+    models = Models(settings, load=_load, check=check, on_failure=_failed, store=None if access.shared else store)
+    services = Services(models, store, access.shared, Preferences(sampling, args.system))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(services.close)

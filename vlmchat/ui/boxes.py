@@ -7,12 +7,12 @@ from collections.abc import Collection
 from typing import Any
 
 from vlmchat.errors import InputError
+from vlmchat.markdown.render import IMAGE_NAME
 from vlmchat.prompter import Box, Prompter
 from vlmchat.types import Budget, ImageLayout
 
 MAX_BOXES = 200  # drawn for one reply
 
-_NAMED = re.compile(r"(?:(?<![a-z])(?:image|picture|photo)|图[片像]?)[ _-]?([0-9]{1,4})(?![0-9])", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[\n。！？；;]|[.!?](?=\s)")
 _NEAR = 400  # characters either side of a box in which its sentence is looked for
 
@@ -74,7 +74,7 @@ def _sentence(reply: str, box: Box) -> str:
 
 
 def _named(text: str, numbers: Collection[int]) -> set[int]:
-    return {number for match in _NAMED.finditer(text) if (number := int(match[1])) in numbers}
+    return {number for match in IMAGE_NAME.finditer(text) if (number := int(match[1] or match[2])) in numbers}
 
 
 def _only(numbers: set[int]) -> int | None:

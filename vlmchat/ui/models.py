@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,8 +12,11 @@ from vlmchat.errors import LoadError
 from vlmchat.model import Model
 from vlmchat.settings import Settings
 from vlmchat.sight import Sight, check_sight
+from vlmchat.store import Store, StoreError
 from vlmchat.types import OnProgress, Progress
 from vlmchat.ui.web import describe
+
+_APP = "app"  # the owner of settings that are no user's
 
 
 @dataclass
@@ -36,9 +40,15 @@ class Models:
         load: Callable[[Model, OnProgress], None] = Model.load,
         check: Callable[[Model, threading.Event], Sight] | None = check_sight,
         on_failure: Callable[[str], None] = lambda cause: None,
+        store: Store | None = None,
     ) -> None:
+        """`store` keeps the last model that was switched to and loaded, for a start that names none."""
         self._open, self._load, self._check, self._on_failure = open_model, load, check, on_failure
-        self._attempt = _Attempt(settings)
+        self._store, self._named = store, settings.model
+        self._recalled = None
+        if store and not settings.model and not settings.remote:
+            self._recalled = store.settings.get(_APP).get("model")
+        self._attempt = _Attempt(replace(settings, model=settings.model or self._recalled))
         self._swapping = threading.Lock()
         self._preparing = threading.Lock()  # so that two sets of weights are never held at once
         self._held: Model | None = None
@@ -120,12 +130,17 @@ class Models:
             try:
                 self._release()
                 model = attempt.model = self._held = self._open(attempt.settings)
+                if self._recalled and self._recalled == attempt.settings.model:
+                    model.reason = "It was the last one chosen on the page."
                 self._load(model, report)
             except Exception as error:
                 if not attempt.abandoned.is_set():
                     attempt.failure = describe(error)
                     self._on_failure(attempt.failure)
                 return
+        if self._store and attempt.settings.model != self._named:
+            with suppress(StoreError):  # saving a chat will say so, to someone who is looking
+                self._store.settings.set(_APP, {"model": attempt.settings.model})
         if self._check:
             try:
                 attempt.sight = self._check(model, attempt.abandoned)

@@ -47,12 +47,16 @@ def plan_of(conversation: Conversation, model: Model, index: int) -> Plan:
 
 
 def tiles(model: Model, image: Image.Image, detail: int) -> list[str]:
-    """As data URLs. Where the cutting is not ours, the one picture at the size that the model is given."""
+    """As data URLs. Where the cutting is not ours, from the picture at the size that the model is given."""
     prompter = model.prompter
     layout = prompter.layout(*image.size, max(1, min(detail, prompter.max_detail)))
     if isinstance(prompter, Family):
         pictures = [Image.fromarray(tile) for tile in prompter.cut(image, layout)]
     else:
         pictures = [image.resize((layout.width, layout.height))]
+    if len(pictures) == 1 and (layout.cols, layout.rows) != (1, 1):  # it is cut further on, along the same grid
+        wide, high = pictures[0].width // layout.cols, pictures[0].height // layout.rows
+        corners = [(col * wide, row * high) for row in range(layout.rows) for col in range(layout.cols)]
+        pictures = [pictures[0].crop((left, top, left + wide, top + high)) for left, top in corners]
     side = _WHOLE_SIDE if len(pictures) == 1 else _TILE_SIDE
     return [f"data:image/jpeg;base64,{base64.b64encode(thumbnail(picture, side)).decode()}" for picture in pictures]

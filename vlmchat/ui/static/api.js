@@ -57,7 +57,8 @@ async function request(address, options) {
 }
 
 function unreachable(error) {
-  throw error.name === "AbortError" ? error : refusal(t("The server cannot be reached. Check that vlmchat is still running."));
+  if (error.name === "AbortError") throw error;
+  throw Object.assign(refusal(t("The server cannot be reached. Check that vlmchat is still running.")), { unreachable: true });
 }
 
 /** On a ZeroGPU Space, the surrounding page says whose GPU quota a request uses. */

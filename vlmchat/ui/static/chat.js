@@ -1,11 +1,11 @@
 // Opening and changing the chat on screen, and receiving its replies.
 import { get, lines, post, refusal } from "./api.js";
-import { reporting } from "./dom.js";
+import { reporting, toast } from "./dom.js";
 import { addImages, changeDraft, emptyDraft, finishDraft, followHistory, joined, saveDraft } from "./draft.js";
 import { t } from "./i18n.js";
 import { emit, isBusy, state, update } from "./state.js";
 
-const WATCH_MS = 700;
+const WATCH_MS = 1000;
 let opening = 0;
 let watching;
 
@@ -34,7 +34,7 @@ export async function openChat(id) {
 /** Start a new chat from this text and these images. They join whatever was being written there. */
 export async function openInChat({ text, images }) {
   await openChat(null);
-  const numbered = images.map((image, index) => ({ detail: null, left_out: false, ...image, number: index + 1 }));
+  const numbered = images.map((image, index) => ({ detail: null, left_out: false, number: index + 1, ...image }));
   changeDraft(joined(state.draft, { text, images: numbered }));
 }
 
@@ -44,14 +44,22 @@ export function showChat(chat) {
   window.history.replaceState(null, "", location.pathname + location.search + (chat.id ? `#chat=${chat.id}` : ""));
   emit("chat", "draft");
   clearTimeout(watching);
-  if (isBusy() && !state.replies.has(chat.id)) watching = setTimeout(reporting(refreshChat), WATCH_MS); // another window's reply
+  if (isBusy() && !state.replies.has(chat.id)) watch();
+}
+
+/** Look again soon at a reply that another window is receiving, or whose connection was lost. */
+function watch() {
+  watching = setTimeout(() => refreshChat().catch(watch), WATCH_MS);
 }
 
 async function refreshChat() {
   const before = state.chat;
   if (!before.id || state.replies.has(before.id)) return;
-  const { chat } = await get("chat", { id: before.id });
-  if (state.chat === before && !state.replies.has(before.id)) showChat(chat);
+  const { chat } = await get("chat", { id: before.id }).catch((error) => (error.status === 404 ? {} : Promise.reject(error)));
+  if (state.chat !== before || state.replies.has(before.id)) return;
+  if (chat) return showChat(chat);
+  await openInChat(joined(state.draft, state.draft.aside));
+  toast(t("This chat was deleted in another window. Your draft is kept."), { error: true });
 }
 
 /** Ask the server to change the chat on screen. */
@@ -125,7 +133,7 @@ function began(chat, sent) {
 /** `draft` comes back when the model gave no reply and the turn was taken back. */
 async function ended({ chat, draft, error }) {
   if (error) update({ problems: [error] });
-  if (!chat) return refreshChat().catch(() => {});
+  if (!chat) return refreshChat().catch(watch);
   state.chat = chat;
   if (draft) changeDraft(draft.editing ? { ...draft, aside: { text: state.draft.text, images: state.draft.images } } : { ...draft, ...joined(draft, state.draft) });
   showChat(chat);

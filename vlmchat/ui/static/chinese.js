@@ -66,6 +66,7 @@ export const CHINESE = {
   "Untitled": "未命名",
   "Rename": "重命名",
   "Chat title": "对话标题",
+  "This chat was deleted in another window. Your draft is kept.": "此对话已在另一个窗口中删除，草稿已保留。",
   "Delete": "删除",
   "Delete this chat?": "删除此对话？",
   "“{title}” and the images that only it uses will be deleted for good.": "“{title}”以及仅它使用的图片将被永久删除。",
@@ -159,6 +160,7 @@ export const CHINESE = {
   "Estimate": "估算",
   "This server does not give an exact count.": "此服务器不提供精确计数。",
   "{tokens} too many.": "超出 {tokens}。",
+  "More": "更多",
   "Not enough alone": "仅此一项还不够",
   "Shorten the text, or lower the reply limit.": "请缩短文字，或降低回复上限。",
   "Show image {images} at detail {value}": "将图片 {images} 的细节降为 {value}",
@@ -207,6 +209,7 @@ export const CHINESE = {
   "box {n}": "框 {n}",
 
   // The viewer
+  "Fit": "适应",
   "Zoom in": "放大",
   "Zoom out": "缩小",
   "Fit to the window": "适应窗口",

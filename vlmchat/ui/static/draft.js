@@ -1,14 +1,13 @@
 // The message being written. When its images change their numbers, the mentions in its text follow the pictures.
 import { post } from "./api.js";
-import { reporting } from "./dom.js";
 import { followMoves, mentioned } from "./mentions.js";
-import { debounced } from "./pacing.js";
+import { saver } from "./pacing.js";
 import { emit, history, state, update } from "./state.js";
 
 export const emptyDraft = () => ({ text: "", images: [], editing: null, aside: null });
 export const isEmpty = (draft) => !draft.text.trim() && !draft.images.some((image) => !image.left_out);
 
-const saving = debounced(reporting((options) => post("draft", { chat: state.chat.id, draft: state.draft }, options)), 250);
+const saving = saver((options) => post("draft", { chat: state.chat.id, draft: state.draft }, options));
 export const saveDraft = saving.flush;
 
 export function changeDraft(changes) {

@@ -129,5 +129,5 @@ function figures(info) {
     info.tokens_per_s > 0 && t("{n} tokens/s", { n: number(info.tokens_per_s, info.tokens_per_s < 10 ? 1 : 0) }),
     ended,
   ];
-  return h("span.figures", { title: info.model }, parts.filter(Boolean).join(" · "));
+  return h("span.figures", { title: info.model }, parts.filter(Boolean).flatMap((part) => [" · ", h("span", {}, part)]).slice(1));
 }

@@ -9,12 +9,14 @@ import { changeSettings } from "./settings.js";
 import { isBusy, on, state, update } from "./state.js";
 import { fixText, noticeText, tokens } from "./wording.js";
 
+const FIXES_SHOWN = 2; // of different kinds; the others are a click away
+
 const question = () => ({ chat: state.chat.id, draft: state.draft, settings: state.settings });
 
 /** Resolves once `state.budget` is the price of the draft as it stands. */
 export const measure = latest(async () => {
   const asked = question();
-  const budget = state.model.context ? await post("meter", asked).catch((error) => ({ error: error.message })) : null;
+  const budget = state.model.context ? await post("meter", asked).catch((error) => ({ error: error.message, unreachable: error.unreachable })) : null;
   if (asked.chat === state.chat.id) update({ budget });
 });
 
@@ -77,8 +79,12 @@ const notice = (one) => h(one.blocks ? ".note.error" : ".note.warn", {}, h("span
 function excess({ excess: count, fixes }) {
   const button = (fix) => h(fix.enough ? "button.btn.fix" : "button.btn.fix.partial",
     { title: !fix.enough && t("Not enough alone"), disabled: isBusy(), onclick: () => apply(fix) }, `${fixText(fix)} (−${number(fix.saves)})`);
-  return h(".note.error.excess", {}, h("b", {}, t("{tokens} too many.", { tokens: tokens(count) })),
-    fixes.length ? fixes.map(button) : h("span", {}, t("Shorten the text, or lower the reply limit.")));
+  const kinds = fixes.filter((fix, index) => fixes.findIndex(({ kind }) => kind === fix.kind) === index);
+  const first = kinds.slice(0, FIXES_SHOWN);
+  const rest = fixes.filter((fix) => !first.includes(fix)).map(button);
+  const more = h("button.btn.quiet", { onclick: () => (more.replaceWith(...rest), rest[0].focus()) }, t("More"));
+  return h(".note.error.excess", {}, h("b", {}, t("{tokens} too many.", { tokens: tokens(count) })), first.map(button), rest.length > 0 && more,
+    !fixes.length && h("span", {}, t("Shorten the text, or lower the reply limit.")));
 }
 
 async function apply(fix) {

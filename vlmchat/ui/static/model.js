@@ -7,19 +7,22 @@ import { on, state, update } from "./state.js";
 const SETTLING_MS = 400;
 const SETTLED_MS = 5000; // another window may switch the model
 let timer;
+let away = false;
 
 const isLoading = () => !["ready", "failed"].includes(state.model.stage);
 
 export function followModel() {
   clearTimeout(timer);
   timer = setTimeout(async () => {
-    if (!document.hidden) await get("model").then(take, () => {});
+    if (!document.hidden) await get("model").then(take, () => (away = true));
     followModel();
-  }, isLoading() || state.model.sight?.state === "running" ? SETTLING_MS : SETTLED_MS);
+  }, !away && (isLoading() || state.model.sight?.state === "running") ? SETTLING_MS : SETTLED_MS);
 }
 
+/** When the server is back, the announcement makes the meter ask again. */
 function take(model) {
-  if (JSON.stringify(model) !== JSON.stringify(state.model)) update({ model });
+  if (away || state.budget?.unreachable || JSON.stringify(model) !== JSON.stringify(state.model)) update({ model });
+  away = false;
 }
 
 async function ask(path, body) {

@@ -1,17 +1,26 @@
 // Keeps bursts of changes from becoming bursts of requests.
+import { reporting } from "./dom.js";
 
-/** Saves at most once in `ms`, in order, and once more when the page goes away. `save` takes options for fetch. */
-export function debounced(save, ms) {
+const SAVE_MS = 250;
+const RETRY_MS = 2000;
+
+/**
+ * Calls `save` soon after each request, in order, and once more when the page goes away. While the server
+ * cannot be reached, it keeps trying. `save` takes options for fetch.
+ */
+export function saver(save) {
   let timer = null;
   let last = Promise.resolve();
-  const cancel = () => {
+  const request = (ms = SAVE_MS) => (timer ??= setTimeout(flush, ms));
+  const attempt = reporting(() => save({}).catch((error) => (error.unreachable ? request(RETRY_MS) : Promise.reject(error))));
+  function flush() {
+    if (timer !== null) last = last.then(attempt);
     clearTimeout(timer);
     timer = null;
     return last;
-  };
-  const flush = () => (timer === null ? last : (last = cancel().then(() => save({}))));
-  addEventListener("pagehide", () => timer !== null && save({ keepalive: true }));
-  return { request: () => (timer ??= setTimeout(flush, ms)), flush, cancel };
+  }
+  addEventListener("pagehide", () => timer !== null && save({ keepalive: true }).catch(() => {}));
+  return { request, flush };
 }
 
 /** Runs `task` at once, or straight after the run in progress, so that the last run always sees the last change. */

@@ -26,7 +26,8 @@ function tiles(image, open) {
     if (holder.children.length) return;
     const pictures = await get(`tiles/${image.digest}`, { detail: cost.detail });
     const drawn = pictures.map((src, index) => h("img", { src, alt: t("Tile {n}", { n: index + 1 }) }));
-    fill(holder, drawn).classList.toggle("single", drawn.length === 1);
+    const cut = cost.cols * cost.rows;
+    fill(holder, h(".cut", { style: `--cols:${cost.cols}` }, drawn.slice(0, cut)), drawn.slice(cut));
   }
   return h("details.seen-image", { open, ontoggle },
     h("summary", {}, badge(image.number), h("b", {}, image.name), h("span.muted", {}, [sizeText(image, cost), tilesText(cost), tokens(cost.total_tokens)].join(" · "))),

@@ -1,9 +1,9 @@
 // The settings panel: sampling, the system prompt, memory, and how the page looks.
 import { post } from "./api.js";
-import { bar, fill, gigabytes, h, reporting, root, segmented } from "./dom.js";
+import { bar, fill, gigabytes, h, root, segmented } from "./dom.js";
 import { saveDraft } from "./draft.js";
 import { language, t } from "./i18n.js";
-import { debounced } from "./pacing.js";
+import { saver } from "./pacing.js";
 import { on, state, update } from "./state.js";
 
 const PRESETS = {
@@ -12,7 +12,7 @@ const PRESETS = {
   creative: { temperature: 1, top_p: 0.95, top_k: 0 },
 };
 
-const saving = debounced(reporting((options) => post("settings", state.settings, options)), 250);
+const saving = saver((options) => post("settings", state.settings, options));
 
 export function changeSettings(changes) {
   update({ settings: { ...state.settings, ...changes } });
@@ -66,14 +66,15 @@ function slider(name, label, { min, max, step, reach = () => max }) {
     const value = Math.min(max, Math.max(min, step === 1 ? Math.round(target.value) : +target.value));
     changeSettings({ [name]: value });
   };
-  const box = h("input.value", { id: `setting-${name}`, type: "number", min, max, step, oninput: take, onblur: () => (box.value = state.settings[name]) });
+  const write = () => (box.value = step === 1 ? state.settings[name] : state.settings[name].toFixed(2));
+  const box = h("input.value", { id: `setting-${name}`, type: "number", min, max, step, oninput: take, onblur: write });
   const range = h("input", { type: "range", min, step, "aria-label": t("{name} slider", { name: label }), oninput: take });
   on("settings model", () => {
     const value = state.settings[name];
     range.max = Math.max(reach(), value);
     range.value = value;
     range.style.setProperty("--share", `${(100 * (value - min)) / (range.max - min)}%`);
-    if (document.activeElement !== box) box.value = value;
+    if (document.activeElement !== box) write();
   });
   return h(".control", {}, h("label", { for: box.id }, label), box, range, reasonFor(name, box, range));
 }

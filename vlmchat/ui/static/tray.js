@@ -42,20 +42,18 @@ function card(image, index, list) {
   });
   dragToReorder(picture, list, move);
   const count = state.draft.images.length;
-  const arrow = (name, label, to) => count > 1 && iconButton(name, label, () => move(to, name), { "data-key": `${name}:${index}`, disabled: to < 0 || to >= count });
+  const arrow = (name, label, to) => iconButton(name, label, () => move(to, name), { "data-key": `${name}:${index}`, disabled: to < 0 || to >= count });
   return h("li.card", {}, picture,
     h(".about", {},
       h(".card-head", {}, h("b.name", { title: image.name }, image.name),
+        iconButton("crop", t("Crop image {n}", { n }), () => openViewer(image, { cropping: true })),
         iconButton("close", t("Remove image {n}", { n }), () => removeImage(n), { "data-key": `remove:${index}` })),
       h("span.muted.size", {}, sizeText(image, cost)),
       image.left_out
         ? h("button.btn", { onclick: () => changeImage(n, { left_out: false }) }, t("Left out. Include it"))
         : [h("span.cost", {}, cost ? [tokens(cost.total_tokens, state.budget.exact), h("span.muted", {}, ` · ${tilesText(cost)}`)] : "…"),
            detailControl(image, cost, (detail) => changeImage(n, { detail }), { auto: true })]),
-    h(".card-tools", {},
-      arrow("left", t("Move image {n} earlier", { n }), index - 1),
-      iconButton("crop", t("Crop image {n}", { n }), () => openViewer(image, { cropping: true })),
-      arrow("right", t("Move image {n} later", { n }), index + 1)),
+    count > 1 && h(".card-tools", {}, arrow("left", t("Move image {n} earlier", { n }), index - 1), arrow("right", t("Move image {n} later", { n }), index + 1)),
     image.notices?.map((notice) => h("p.reason", {}, noticeText(notice))),
     image.source && h("button.btn.parts", { onclick: () => takeParts(image) }, image.source.kind === "page" ? t("Choose pages") : t("Choose frames")));
 }

@@ -20,7 +20,7 @@ export function openViewer(image, { cropping = false, boxes = [] } = {}) {
   const view = { zoom: 1, tool: "select", panes: [], close: () => box.close(), zoomBy };
   const panes = h(".panes");
   const tools = h("span");
-  const level = h("button.btn.quiet.level", { title: t("Fit to the window"), onclick: () => zoomBy(0) }, "100%");
+  const level = h("button.btn.quiet.level", { title: t("Fit to the window"), onclick: () => zoomBy(0) });
   const others = [...new Map([...sentImages(), ...knownImages()].map((other) => [other.number, other])).values()].filter((other) => !same(other, image));
   const beside = h("select.field", { "aria-label": t("Show another image beside it"), onchange: () => show(others[beside.value]) },
     h("option", { value: "" }, t("Side by side with…")), others.map((other, index) => h("option", { value: index }, `${other.number} · ${other.name}`)));
@@ -32,7 +32,7 @@ export function openViewer(image, { cropping = false, boxes = [] } = {}) {
     panes.style.setProperty("--zoom", (view.zoom = zoom));
     view.panes.forEach((one, index) => one.bringUnder(places[index], at));
     if (zoom > 1) view.panes.forEach((one) => one.sharpen());
-    fill(level, `${number(100 * zoom)}%`);
+    fill(level, zoom > 1 ? `${number(zoom, 1)}×` : t("Fit"));
   }
   function show(second) {
     view.panes = [view.panes[0] ?? pane(image, view, boxes), second && pane(second, view, [])].filter(Boolean);
