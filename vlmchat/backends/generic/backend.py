@@ -43,6 +43,10 @@ class GenericBackend(Backend):
         except Exception as error:
             raise LoadError(f"transformers cannot prepare prompts for {self.name}: {error}") from error
         self.context = settings.context or self.prompter.context
+        if self.context > self.prompter.context:
+            self.notes = (
+                f"The model was trained on {self.prompter.context:,} tokens. Past that, its answers get worse.",
+            )
         self.slow = machine.kind == "cpu"
         self.stop_ids = self._family.stop_ids if self._family else self._find_stop_ids()
         self._turns = Turns()
@@ -129,8 +133,7 @@ class GenericBackend(Backend):
             request.background, lambda: request.cancel.is_set() or abandoned.is_set() or self._closed
         ):
             try:
-                with torch.inference_mode():
-                    yield
+                yield
             except Stopped:
                 raise
             except Exception as error:
@@ -145,7 +148,7 @@ class GenericBackend(Backend):
         prompt_ids = inputs["input_ids"][0].tolist()
         emit(Usage(prompt_tokens=len(prompt_ids), cached_tokens=0))
         sampler = Sampler(request.sampling, set(prompt_ids) - {self.prompter.image_token_id})
-        stream = TextStream(self.prompter.tokenizer, prompt_ids[-4:])
+        stream = TextStream(self.prompter.tokenizer)
         opening = "" if request.plan.prompt.continues else self.prompter.template.thought_opening()
         reason: FinishReason = "length"
 

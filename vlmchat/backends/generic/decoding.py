@@ -85,14 +85,15 @@ class Sampler:
 class TextStream:
     """Decodes a token at a time, never giving part of a character. Control tokens are hidden, bar think and box."""
 
-    def __init__(self, tokenizer: Any, context_ids: Iterable[int]) -> None:
+    def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder
         self._hidden = {
             id_ for id_, token in added.items() if token.special and not _SHOWN_MARKER.search(token.content)
         }
         self._vocabulary = len(tokenizer)
-        self._shown = list(context_ids)  # decoded again for context: a tokenizer may drop a leading space
+        # Some text is always decoded first, because a tokenizer may drop a leading space.
+        self._shown = tokenizer.encode("a", add_special_tokens=False)
         self._pending: list[int] = []
 
     def push(self, token: int) -> str:

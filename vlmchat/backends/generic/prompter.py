@@ -42,9 +42,10 @@ class ProcessorPrompter(Prompter):
         self._family = family
         self._break_id = processor.tokenizer.convert_tokens_to_ids(BREAK)
         self._expansion = lru_cache(1024)(self._expand)
+        self._placed = lru_cache(1024)(self._place)
         self._processed_ids = lru_cache(32)(self._process_blanks)
         self.tokenizer = copy.deepcopy(processor.tokenizer)
-        self.template = Template(processor, self.mention, _separator(family))
+        self.template = Template(processor, family.label if family else lambda n: (f"{self.mention(n)}: ", "\n"))
         self.image_token_id: int | None = getattr(config, "image_token_id", None)
         self.context = getattr(config.get_text_config(), "max_position_embeddings", None) or _USUAL_CONTEXT
         if family:
@@ -66,7 +67,7 @@ class ProcessorPrompter(Prompter):
         return replace(layout, image_tokens=image_tokens)
 
     def plan(self, prompt: Prompt) -> Plan:
-        images = tuple(map(self._place, prompt.images))
+        images = tuple(map(self._placed, prompt.images))
         text, sizes = self.template.write(prompt), tuple(_size(image.layout) for image in images)
         ids = self._expanded_ids(text, sizes) if self._expansions_hold else self._processed_ids(text, sizes)
         return Plan(prompt, len(ids), images, ids)
@@ -152,14 +153,6 @@ class ProcessorPrompter(Prompter):
 
     def _decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-
-
-def _separator(family: Family | None) -> str:
-    """What parts an image from the next thing."""
-    if family is None:
-        return "\n"
-    last = family.image_pieces(family.layout(512, 512, family.details[0]))[-1]
-    return last if isinstance(last, str) else ""
 
 
 def _size(layout: ImageLayout) -> Size:

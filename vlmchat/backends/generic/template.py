@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
@@ -23,13 +22,13 @@ _BEFORE, _AFTER = "aardvark", "zymurgy"  # text that no template writes by itsel
 class Template:
     """Learns by trial what the template does with images and system text, since templates differ in both."""
 
-    def __init__(self, processor: Any, mention: Callable[[int], str], separator: str) -> None:
+    def __init__(self, processor: Any, label: Callable[[int], tuple[str, str]]) -> None:
+        """`label` gives the text before and after the image of a number."""
         self._tokenizer = processor.tokenizer
         source = processor.chat_template or self._tokenizer.chat_template
         self._source = source["default"] if isinstance(source, dict) else source
-        self._mention = mention
+        self._label = label
         self._marker = self._find_marker()
-        self._separator = "" if self._marker[-1].isspace() else separator
         token = str(getattr(processor, "image_token", None))
         self.placeholder = token if token in self._marker else self._marker.strip()  # what the processor expands
         between = self._render([_turn("user", _BEFORE, _IMAGE, _AFTER)]).partition(_BEFORE)[2].rpartition(_AFTER)[0]
@@ -58,7 +57,7 @@ class Template:
 
     def block(self, number: int) -> str:
         """One image with its label and wrappers."""
-        return f"{self._mention(number)}: {self._marker}{self._separator}"
+        return self._marker.join(self._around(number))
 
     def as_text(self, text: str) -> str:
         """Text in which no control token can be found."""
@@ -84,17 +83,18 @@ class Template:
         """Some templates move a turn's images ahead of all its text. For those, the images are written as text."""
         parts: list[str | dict[str, str]] = []
         for image in message.images:
-            parts += [
-                f"{self._mention(image.number)}: ",
-                _IMAGE if self._keeps_order else self._marker,
-                self._separator,
-            ]
+            before, after = self._around(image.number)
+            parts += [before, _IMAGE if self._keeps_order else self._marker, after]
         return [*parts, self.as_text(message.text)]
+
+    def _around(self, number: int) -> tuple[str, str]:
+        before, after = self._label(number)
+        return before, "" if self._marker[-1].isspace() else after
 
     def _find_marker(self) -> str:
         """What one more image adds to the text."""
         one, two = (self._render([_turn("user", *[_IMAGE] * count, _AFTER)]) for count in (1, 2))
-        start = len(commonprefix([one, two]))
+        start = next((index for index, (a, b) in enumerate(zip(one, two, strict=False)) if a != b), len(one))
         marker = two[start : start + len(two) - len(one)]
         if not marker.strip():
             raise ValueError("its chat template has no place for several images")
