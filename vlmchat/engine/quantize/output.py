@@ -25,8 +25,10 @@ def new_folder(output: Path) -> Iterator[Path]:
     """A hidden folder to fill, whose files become `output` if the block ends well. `output` may exist if empty."""
     try:
         existed = output.exists()
-        if existed and not (output.is_dir() and not any(output.iterdir())):
-            raise InputError(f"{output} already exists and is not an empty folder. Choose another name.")
+        if existed and not output.is_dir():
+            raise InputError(f"{output} already exists and is not a folder. Choose another name.")
+        if existed and (held := next(output.iterdir(), None)):
+            raise InputError(f"{output} already exists and holds {held.name}. Choose a new or empty folder.")
         # An existing folder may be a mounted volume, which cannot be replaced.
         draft = (output if existed else output.parent) / f".vlmchat-partial-{secrets.token_hex(4)}"
         draft.mkdir(parents=True)
