@@ -28,7 +28,7 @@ _ONE_WORD_TOKENS = 512  # room for a model that thinks first
 _ENGINE_PACKAGES = ("torch", "transformers", "tokenizers", "safetensors")
 _OTHER_PACKAGES = ("vlmchat", "triton", "accelerate", "bitsandbytes", "gradio", "pillow")
 _END_MARKER = re.compile(r"<\|[a-z_]+\|>|</s>|<eos>|<end_of_\w+>")
-_FOLDERS = re.compile(r"(?<![\w/<>.…])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/\\'\"]+[/\\]+)+")
+_FOLDERS = re.compile(r"(?<![\w/:<>.…])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/\\'\"]+[/\\]+)+")
 
 Outcome = tuple[bool, str]
 
