@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from vlmchat.errors import InputError
 from vlmchat.prompt import plan, review
@@ -74,19 +75,22 @@ class Meter:
         """The gentlest fix of each kind, those that are enough first. Savings are measured by planning again."""
         excess = planned.prompt_tokens + max_tokens - self.context
 
+        @cache
         def priced(fix: Fix) -> Fix:
             saves = planned.prompt_tokens - plan(self.prompter, apply_fix(prompt, fix)).prompt_tokens
             return replace(fix, saves=saves, enough=saves >= excess)
 
         def gentlest(candidates: list[Fix]) -> list[Fix]:
             """Of fixes that each save more than the last, the first that is enough, or else the last."""
-            first = bisect_left(candidates, True, key=lambda fix: priced(fix).enough)
-            return [priced(candidates[min(first, len(candidates) - 1)])] if candidates else []
+            if candidates and priced(candidates[-1]).enough:
+                return [priced(candidates[bisect_left(candidates, True, key=lambda fix: priced(fix).enough)])]
+            return [priced(fix) for fix in candidates[-1:]]
 
         dearest = sorted(planned.images, key=lambda image: (-image.total_tokens, -image.ref.number))
-        fixes = [fix for image in dearest[:2] for fix in gentlest(list(self._lowerings([image])))]
-        if not any(fix.enough for fix in fixes):
-            fixes = gentlest(list(self._lowerings(list(planned.images))))
+        fixes = gentlest(list(self._lowerings(list(planned.images))))  # first, as it keeps the images alike
+        alone = [image for image in dearest[:2] if image.total_tokens > excess]
+        singles = (fix for image in alone for fix in gentlest(list(self._lowerings([image]))))
+        fixes += [fix for fix in singles if fix.enough and fix not in fixes]
         fixes += gentlest(list(_omissions(planned)))
         fixes += gentlest(list(_oldest_turns(prompt)))
         if (shorter := max_tokens - excess) >= min(SHORTEST_REPLY, max_tokens // 2 + 1):
@@ -133,7 +137,14 @@ def explain(budget: Budget) -> str:
 def _cost(image: PlacedImage) -> ImageCost:
     ref, layout = image.ref, image.layout
     return ImageCost(
-        ref.number, ref.name, ref.width, ref.height, layout.detail, layout.tiles, layout.image_tokens, image.total_tokens
+        ref.number,
+        ref.name,
+        ref.width,
+        ref.height,
+        layout.detail,
+        layout.tiles,
+        layout.image_tokens,
+        image.total_tokens,
     )
 
 
@@ -167,5 +178,6 @@ def _with_details(prompt: Prompt, details: dict[int, int]) -> Prompt:
 
 
 def _map_images(prompt: Prompt, change: Callable[[ImageRef], ImageRef]) -> Prompt:
-    messages = (replace(m, images=tuple(map(change, m.images))) if m.images else m for m in prompt.messages)
+    changed = ((message, tuple(map(change, message.images))) for message in prompt.messages)
+    messages = (message if images == message.images else replace(message, images=images) for message, images in changed)
     return replace(prompt, messages=tuple(messages))

@@ -95,7 +95,7 @@ class Chat:
     def _draft(self, text: str, images: Images, options: dict[str, Any]) -> _Draft:
         _check_names(options, _OPTIONS)
         options = {name: value for name, value in (self._defaults | options).items() if value is not None}
-        one = isinstance(images, str | bytes) or not isinstance(images, Iterable | None)
+        one = isinstance(images, str | bytes) or hasattr(images, "read") or not isinstance(images, Iterable | None)
         pictures = [read_picture(source) for source in ([images] if one else images or ())]  # type: ignore
         details = _details(options.pop("detail", None), len(pictures))
         refs = [replace(picture.ref, detail=detail) for picture, detail in zip(pictures, details, strict=True)]
@@ -105,7 +105,9 @@ class Chat:
         budget = replace(budget, notices=[n for picture in pictures for n in picture.notices] + budget.notices)
         return _Draft(budget, sampling, self._pictures | {picture.ref.digest: picture for picture in pictures})
 
-    def _record(self, events: Generator[Delta | Done, None, None], draft: _Draft) -> Generator[Delta | Done, None, None]:
+    def _record(
+        self, events: Generator[Delta | Done, None, None], draft: _Draft
+    ) -> Generator[Delta | Done, None, None]:
         with closing(events):
             for event in events:
                 if isinstance(event, Done):

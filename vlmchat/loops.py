@@ -26,10 +26,10 @@ def _repeats_needed(piece: str) -> int:
     lines = piece.count("\n")
     if lines == 1 or (lines and "|" in piece):  # rows of a table, list or receipt
         return max(4, 32 // lines, 300 // len(piece))
+    if any(mark in piece for mark in "{[<"):  # rows written as JSON or HTML
+        return max(16 if len(piece) > 120 else 32, 600 // len(piece))
     if len(piece) > 120:  # whole paragraphs
         return 4
     if not any(character.isalpha() for character in piece):  # rules, padding, runs of numbers
         return max(32, 600 // len(piece))
-    if any(mark in piece for mark in "{[<"):  # rows written as JSON or HTML
-        return max(32, 300 // len(piece))
     return max(16, 300 // len(piece))

@@ -50,7 +50,7 @@ def resolve(prompter: Prompter, prompt: Prompt) -> Prompt:
             text = _write_mentions(prompter, text, known)
         same_ids = bool(message.vocabulary) and message.vocabulary == prompter.vocabulary
         images = tuple(image for image in message.images if not image.left_out)
-        messages.append(replace(message, text=text, images=images, token_ids=message.token_ids if same_ids else ()))
+        messages.append(Message(message.role, text, images, message.token_ids if same_ids else (), message.vocabulary))
     system = prompter.default_system if prompt.system is None else _clean(prompt.system)
     resolved = Prompt(tuple(messages), system, mentions=False)
     if len(resolved.images) > MAX_IMAGES:
