@@ -17,7 +17,11 @@ CAT = (10, 20, 500, 250)
         ("internvl", "Found: the cat[[10, 20, 500, 250]]", [("the cat", CAT)]),
         ("internvl", "The matrix is [[1, 2, 3, 4], [5, 6, 7, 8]]", []),
         ("internvl", "<ref>cat</ref><box>[[10, 20, 500", []),
-        ("qwen2_vl", f"<|object_ref_start|>cat<|object_ref_end|>{PAIR}{PAIR} and {PAIR}", [("cat", CAT)] * 2 + [("", CAT)]),
+        (
+            "qwen2_vl",
+            f"<|object_ref_start|>cat<|object_ref_end|>{PAIR}{PAIR} and {PAIR}",
+            [("cat", CAT)] * 2 + [("", CAT)],
+        ),
         ("qwen2_vl", "The line from (10,20),(500,250)", []),
         ("qwen2_5_vl", '```json\n[{"label": "cat", "bbox_2d": [10, 20, 500, 250]}, {"bbox_2d": [1,', [("cat", CAT)]),
         ("qwen3_vl", '{"bbox_2d": [10, 20, NaN, 250]} {"bbox_2d": [1, 2]} {"bbox_2d": "x"} {no}', []),
@@ -43,7 +47,25 @@ def test_the_top_left_quarter_in_relative_and_in_resized_coordinates():
         assert box.fractions(layout) == (0, 0, 0.5, 0.5)
 
 
-FRAGMENTS = ["<ref>", "</ref>", "<box>", "</box>", "[[", "]]", "[", "]", "{", "}", ",", "1", "-7", "1e999", "٣", " ", "a"]
+FRAGMENTS = [
+    "<ref>",
+    "</ref>",
+    "<box>",
+    "</box>",
+    "[[",
+    "]]",
+    "[",
+    "]",
+    "{",
+    "}",
+    ",",
+    "1",
+    "-7",
+    "1e999",
+    "٣",
+    " ",
+    "a",
+]
 FRAGMENTS += ["[[900, 2000, -3, 4.5]]", '"bbox_2d":', '{"bbox_2d": [9, 9, 1, 1], "label": [1]}', PAIR, "9" * 5000]
 
 

@@ -144,7 +144,9 @@ def places(value):
 def test_mutated_configs_work_or_are_refused(tmp_path, kind):
     values = [None, 0, -1, 1, 3, 0.5, 1e-300, 10**40, float("nan"), float("inf"), True, "", "x", [], [2], {}, {"a": 1}]
     write_format(tmp_path, kind)
-    originals = {name: json.loads((tmp_path / name).read_text()) for name in ("config.json", "preprocessor_config.json")}
+    originals = {
+        name: json.loads((tmp_path / name).read_text()) for name in ("config.json", "preprocessor_config.json")
+    }
     rng, refused = random.Random(kind), 0
     for _ in range(150):
         files = copy.deepcopy(originals)

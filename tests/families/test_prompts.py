@@ -60,7 +60,9 @@ def processor():
 
 
 @pytest.mark.parametrize("detail", [1, 4])
-@pytest.mark.parametrize("text", ["What differs?", "\n\nTwo  spaces,   12 and\n  34.5 龘 👩‍👧 ", " a", "it's\tcafe\u0301"])
+@pytest.mark.parametrize(
+    "text", ["What differs?", "\n\nTwo  spaces,   12 and\n  34.5 龘 👩‍👧 ", " a", "it's\tcafe\u0301"]
+)
 def test_smolvlm_ids_equal_the_processors(smol, processor, detail, text):
     sizes = [(451, 300), (200, 900), (640, 640)]
     first, second, third = (image(*size, detail) for size in sizes)

@@ -70,7 +70,11 @@ def test_a_cut_off_download_says_so_and_keeps_finished_files(hub):
 
 @pytest.mark.parametrize(
     ("refusal", "cause"),
-    [((403, "GatedRepo"), "is gated.*HF_TOKEN"), ((404, "EntryNotFound"), "has no config.json"), ((403, ""), "HTTP 403")],
+    [
+        ((403, "GatedRepo"), "is gated.*HF_TOKEN"),
+        ((404, "EntryNotFound"), "has no config.json"),
+        ((403, ""), "HTTP 403"),
+    ],
 )
 def test_a_refusal_names_its_cause(hub, refusal, cause):
     hub.refusal = refusal

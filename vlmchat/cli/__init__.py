@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from vlmchat.cli.terminal import prepare_streams, print_json, say
 from vlmchat.errors import InputError, VlmchatError
@@ -22,6 +23,11 @@ _COMMANDS = {
 _EPILOG = "With no command, the page opens in a browser. Exit status: 0 done, 1 failed, 2 bad input, 3 over budget."
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
@@ -30,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(words)
         return args.run(args)
-    except SystemExit as stop:  # argparse has printed the help or the mistake
+    except SystemExit as stop:  # argparse has printed the help or the version
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except VlmchatError as error:
         say(f"vlmchat: {error}")
@@ -50,13 +56,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
     name = words[0]
     if name in _COMMANDS:
         command = importlib.import_module(f"vlmchat.cli.{name}")
-        parser = argparse.ArgumentParser(f"vlmchat {name}", description=_COMMANDS[name], allow_abbrev=False)
+        parser = _Parser(f"vlmchat {name}", description=_COMMANDS[name], allow_abbrev=False)
         parser.set_defaults(run=command.run)
         command.add_arguments(parser)
         return parser.parse_intermixed_args(words[1:])
-    parser = argparse.ArgumentParser(
-        "vlmchat", description="Talk to a vision-language model about several images.", epilog=_EPILOG
-    )
+    parser = _Parser("vlmchat", description="Talk to a vision-language model about several images.", epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"vlmchat {_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for known, summary in _COMMANDS.items():

@@ -11,7 +11,7 @@ from vlmchat.prompter import Box
 _N = r"\s{0,20}(-?[0-9]{1,5}(?:\.[0-9]{1,8})?)\s{0,20}"
 _FOUR = re.compile(rf"\[{_N},{_N},{_N},{_N}\]")
 _LISTS = re.compile(
-    r"(?:<ref>(?P<label>[^<>]{0,300})</ref>\s?|(?P<words>\w[\w '-]{0,80}(?<=\w)))?(?P<open><box>\s?)?"
+    r"(?:<ref>(?P<label>[^<>]{0,300})</ref>\s?|(?P<words>\b\w[\w '-]{0,80}(?<=\w)))?(?P<open><box>\s?)?"
     r"(?P<boxes>\[\s?(?:\[[-0-9.,\s]{7,100}\][,\s]{0,20}){1,500}\])(?:\s?</box>)?"
 )
 _PAIRS = re.compile(
@@ -24,7 +24,7 @@ _OBJECT = re.compile(r"\{[^{}]{1,2000}\}")
 def in_lists(reply: str, scale: float) -> list[Box]:
     """`<ref>cat</ref><box>[[1, 2, 3, 4], ...]</box>`, or `cat[[1, 2, 3, 4]]` where the markers were left out."""
     boxes = []
-    for match in _LISTS.finditer(reply) if "]" in reply else ():
+    for match in _LISTS.finditer(reply) if re.search(r"\[\s?\[", reply) else ():
         marked = match["open"] or match["label"] is not None
         label = match["label"] or ("" if marked else match["words"]) or ""
         start = match.end("words") if marked and match["words"] else match.start()
