@@ -56,7 +56,7 @@ def routes(services: Services) -> list[Route]:
             known = before.answers(recipe(job, None)) if (before := runs.of(call.owner)) else {}
             readable = [target for target in form["targets"] if not target["error"]]
             missing = [target for target in readable if target["digest"] not in known]
-            return _cost(job, missing) | {"kept": len(readable) - len(missing), "missing": len(missing)}
+            return _cost(job, missing or readable) | {"kept": len(readable) - len(missing), "missing": len(missing)}
         except VlmchatError as error:
             return {"error": str(error)}
 

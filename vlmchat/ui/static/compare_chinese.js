@@ -29,7 +29,7 @@ addChinese({
   "Name a reference by its number, such as @1. @{n} is each target in turn.": "用编号指代参考图，例如 @1。@{n} 依次代表每张目标图。",
   "@1 is each target in turn.": "@1 依次代表每张目标图。",
   "Choices (optional)": "选项（可选）",
-  "Yes, No": "是，否",
+  "For example: Yes, No": "例如：是，否",
   "Each answer is then one of these, with its probability.": "每个回答将是其中一项，并附上概率。",
   "Give two or more different choices with commas between them, such as Yes,No.": "请给出至少两个不同的选项，用逗号分隔，例如：是，否。",
   "Detail": "细节",

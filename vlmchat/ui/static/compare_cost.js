@@ -10,7 +10,7 @@ import { noticeText, tokens } from "./wording.js";
 export function costPanel() {
   const stack = h(".stack", { role: "meter", "aria-label": t("Context used by one row"), "aria-valuemin": 0, "aria-valuenow": 0 });
   const [figures, notes] = [h(".many-figures"), h(".many-notes", { "aria-live": "polite" })];
-  const button = h("button.btn.primary", { id: "compare-go", onclick: () => command(many.run?.running ? "stop" : "start") });
+  const button = h("button.btn.primary", { id: "compare-go", onclick: startOrStop });
   let cost = {};
   let priced; // the run's state at the last pricing, since finished rows need not be paid for again
   const price = latest(async () => {
@@ -30,14 +30,20 @@ export function costPanel() {
   return h(".many-cost", {}, stack, h(".many-go", {}, figures, button), notes);
 }
 
+async function startOrStop({ currentTarget: button }) {
+  if (many.run?.running) return command("stop");
+  await command("start");
+  button.closest(".many-cost").scrollIntoView({ block: "start" }); // the rows appear below it
+}
+
 function drawButton(button, cost) {
   const ready = many.form.text.trim() && !many.uploading && cost.missing > cost.too_large;
   button.disabled = !many.run?.running && !ready;
   fill(button, many.run?.running ? t("Stop") : cost.kept && cost.missing ? t("Continue") : t("Start"));
 }
 
-function drawStack(stack, { context, references, target, prompt_tokens: prompt, reply_tokens: reply }) {
-  if (!context) return fill(stack);
+function drawStack(stack, { context, total, references, target, prompt_tokens: prompt, reply_tokens: reply }) {
+  if (!total) return fill(stack);
   const images = [...references, target];
   const part = (kind, count) => h(`span.${kind}`, { style: `flex-grow:${count}` });
   const used = prompt + reply;
@@ -48,12 +54,13 @@ function drawStack(stack, { context, references, target, prompt_tokens: prompt, 
 }
 
 function figuresOf(cost) {
+  if (!cost.total) return h("span.muted", {}, t("Add targets to see the cost"));
   const once = cost.references.reduce((sum, count) => sum + count, 0);
   const values = { once: number(once), row: number(cost.prompt_tokens - once), used: number(cost.prompt_tokens + cost.reply_tokens), context: number(cost.context) };
   const total = tokens(cost.total, cost.total_exact);
   return [
     h("b", {}, cost.missing ? (cost.kept ? t("{tokens} for the remaining {n}", { tokens: total, n: number(cost.missing) }) : t("{tokens} in all", { tokens: total }))
-      : cost.kept ? t("Every target has its answer") : t("Add targets to see the cost")),
+      : t("Every target has its answer")),
     h("span.muted", {}, once > 0 && `${t("References {once}, once", values)} · `, t("Each row up to {row} · context {used} / {context}", values)),
   ];
 }

@@ -61,7 +61,7 @@ function targets() {
 
 export function questionFields() {
   const text = h("textarea.field", { id: "compare-question", rows: 2, "aria-describedby": "compare-hint", oninput: () => changeForm({ text: text.value }) }, many.form.text);
-  const choices = h("input.field", { id: "compare-choices", value: many.form.choices, placeholder: t("Yes, No"), "aria-describedby": "compare-choices-hint", oninput: () => changeForm({ choices: choices.value }) });
+  const choices = h("input.field", { id: "compare-choices", value: many.form.choices, placeholder: t("For example: Yes, No"), "aria-describedby": "compare-choices-hint", oninput: () => changeForm({ choices: choices.value }) });
   const [hint, choicesHint, detail] = [h("p.muted", { id: "compare-hint" }), h("p.muted", { id: "compare-choices-hint" }), h(".many-detail")];
   on("compare-form model", () => {
     const count = many.form.references.length;
