@@ -30,15 +30,16 @@ def serious_violations(page):
     return [(v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")]
 
 
-def spills_sideways(page):
+def too_wide(page):
     return page.evaluate("""[...document.querySelectorAll("header, .transcript, .composer, .dialog-body")]
-        .some((part) => part.scrollWidth > part.clientWidth || part.getBoundingClientRect().right > innerWidth)""")
+        .filter((part) => part.scrollWidth > part.clientWidth || part.getBoundingClientRect().right > innerWidth)
+        .map((part) => `${part.tagName}.${part.className}: ${part.scrollWidth}`)""")
 
 
 @pytest.mark.parametrize("options", [{}, PHONE | {"color_scheme": "dark"}], ids=["light desktop", "dark phone"])
 def test_every_view_passes_axe_and_fits(app, open_page, axe, options):
     def check():
-        assert serious_violations(page) == [] and not spills_sideways(page)
+        assert serious_violations(page) == [] and too_wide(page) == []
 
     def check_over_the_page(control):
         control.click()
@@ -61,7 +62,9 @@ def test_every_view_passes_axe_and_fits(app, open_page, axe, options):
         check_over_the_page(button(page, name))
     for name in ("Show chats", "Show settings") if options else ():
         check_over_the_page(button(page, name))
-    choose(page, file_of(Image.new("RGB", (9, 9)), "a.pdf", "PDF", save_all=True, append_images=[Image.new("RGB", (9, 9))]))
+    choose(
+        page, file_of(Image.new("RGB", (9, 9)), "a.pdf", "PDF", save_all=True, append_images=[Image.new("RGB", (9, 9))])
+    )
     page.locator(".pages").wait_for()
     check()
 
@@ -75,8 +78,8 @@ def test_a_whole_turn_by_keyboard_alone(app, page):
         pytest.fail(f"Tab never reaches {control}")
 
     expect(page.locator("#message")).to_be_focused()
-    tab_to(button(page, "Images"))
     with page.expect_file_chooser() as chooser:
+        tab_to(button(page, "Images"))
         page.keyboard.press("Enter")
     chooser.value.set_files([plain("red", (1000, 1000))])
     expect(page.locator(".cost")).to_contain_text("token")

@@ -36,7 +36,13 @@ def test_an_image_has_one_colour_everywhere(app, page):
     attach(page, plain("red"), plain("green"))
     ask(page, "What is @2?")
     page.locator("#message").fill("And @2?")
-    places = [".thumb[data-image='2'] .badge", ".said .chip", ".reply .chip", ".text-box mark", ".stack .image >> nth=1"]
+    places = [
+        ".thumb[data-image='2'] .badge",
+        ".said .chip",
+        ".reply .chip",
+        ".text-box mark",
+        ".stack .image >> nth=1",
+    ]
     first, *second = (
         page.locator(place).evaluate("element => getComputedStyle(element).backgroundColor")
         for place in (".thumb[data-image='1'] .badge", *places)

@@ -103,7 +103,9 @@ def test_a_box_is_never_placed_by_a_silent_guess_and_covers_the_upright_image(ap
 def test_a_box_in_pixels_is_drawn_on_the_image_that_the_reply_names(app, open_page):
     def script(request):
         layout = request.plan.images[1].layout
-        return f'In image 2: {{"bbox_2d": [{layout.width // 2}, 0, {layout.width}, {layout.height // 4}], "label": "x"}}'
+        return (
+            f'In image 2: {{"bbox_2d": [{layout.width // 2}, 0, {layout.width}, {layout.height // 4}], "label": "x"}}'
+        )
 
     app.use(stand_in(script, "qwen2_5_vl"))
     page = open_page(app.url)

@@ -18,11 +18,11 @@ def shared_app(tmp_path_factory):
 
 def about_the_image(request):
     name = request.plan.images[0].ref.name
-    return f"{name} " + " ".join(map(str, range(2000 if name == "red.png" else 40))) + " end"
+    return f"{name} " + " ".join(map(str, range(2000 if name == "red.png" else 20))) + " end"
 
 
 def test_visitors_are_kept_apart_and_wait_in_line(shared_app, open_page):
-    backend = shared_app.use(stand_in(about_the_image, delay=0.04))
+    backend = shared_app.use(stand_in(about_the_image, delay=0.1))
     first, second = (open_page(shared_app.url, locale="en-GB") for _ in range(2))
     expect(first.locator(".keeping")).to_contain_text("deleted 24 hours after your last visit. You can store up to")
     expect(button(first, "Model: scripted")).to_have_count(0)
@@ -43,7 +43,7 @@ def test_visitors_are_kept_apart_and_wait_in_line(shared_app, open_page):
     expect(second.locator(".reply")).to_contain_text("blue.png")
     first.locator("#stop").click()
     expect(settled(first)).to_contain_text("Stopped.")
-    expect(settled(second).locator(".reply")).to_contain_text("39 end")
+    expect(settled(second).locator(".reply")).to_contain_text("19 end")
     expect(first.locator(".chat-row")).to_have_text(["Mine"])
     expect(second.locator(".chat-row")).to_have_text(["Theirs"])
 

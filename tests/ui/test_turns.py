@@ -5,7 +5,19 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.browsing import answered, ask, attach, button, plain, prompt_of, reload, seen_colours, send, settled, until
+from tests.ui.browsing import (
+    answered,
+    ask,
+    attach,
+    button,
+    plain,
+    prompt_of,
+    reload,
+    seen_colours,
+    send,
+    settled,
+    until,
+)
 from tests.ui.serving import wait_until
 
 pytestmark = pytest.mark.browser
@@ -83,7 +95,9 @@ def test_a_cut_off_reply_says_so_and_continues_in_place(app, page):
     page.get_by_label("Max tokens", exact=True).fill("2")
     reply = ask(page, "Count")
     expect(reply).to_contain_text("Cut off at the token limit.")
-    expect(reply.locator(".figures")).to_have_text(re.compile(r"2 tokens · 0 of \d+ cached · first token .*/s · cut off"))
+    expect(reply.locator(".figures")).to_have_text(
+        re.compile(r"2 tokens · 0 of \d+ cached · first token .*/s · cut off")
+    )
     reply = answered(page, button(page, "Continue"))
     expect(page.locator(".reply")).to_have_text(["one two five six"])
     expect(reply.locator(".figures")).to_have_text(re.compile("4 tokens.*finished"))

@@ -24,11 +24,11 @@ def record(prompter: Prompter, budget: Budget, reply: str) -> dict[str, Any]:
     if not found:
         return {}
     question = next((m.text for m in reversed(budget.plan.prompt.messages) if m.role == "user"), "")
-    stated = set(sizes) if len(sizes) == 1 else _named(reply, sizes)
+    likely = _only(_named(reply, sizes) or _named(question, sizes))  # shown with the choice beside it
     boxes = []
     for box in found:
-        sure = _only(_named(_sentence(reply, box), sizes)) or _only(stated)
-        image = sure or (None if stated else _only(_named(question, sizes)))  # offered, with the choice beside it
+        sure = _only(set(sizes)) or _only(_named(_sentence(reply, box), sizes))
+        image = sure or likely
         boxes.append(
             {"label": box.label, "corners": box.corners, "scale": box.scale, "image": image, "certain": bool(sure)}
         )

@@ -16,8 +16,8 @@ export function boxesOf({ id, boxes, candidates }) {
   const figures = sentImages().map((image) => {
     const own = boxes.filter((box) => box.image === image.number);
     const label = t("View image {n} with its boxes", { n: image.number });
-    return own.length > 0 && paint(h("button.boxed", { "aria-label": label, "data-image": image.number, onclick: () => openViewer(image, { boxes: own }) },
-      framed(image, "view", own.map(drawBox)), badge(image.number)), image.number);
+    return own.length > 0 && paint(h("button.boxed", { "data-image": image.number, onclick: () => openViewer(image, { boxes: own }) },
+      h("span.unseen", {}, label), framed(image, "view", own.map(drawBox)), badge(image.number)), image.number);
   });
   const options = candidates.map((n) => ({ value: n, label: badge(n), name: t("Image {n}", { n }) }));
   const choice = (ask, chosen, box) => h(".box-choice", {}, h("span", {}, ask),
