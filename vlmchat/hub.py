@@ -84,12 +84,14 @@ class Repository:
 
     def _list(self, revision: str) -> dict[str, int]:
         from huggingface_hub import HfApi
+        from huggingface_hub.hf_api import RepoFile
 
         with self._explained("its list of files"):
-            info = HfApi().model_info(self.name, revision=revision, files_metadata=True, timeout=_TIMEOUT)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or () if "/" not in file.rfilename}
+            commit = HfApi().model_info(self.name, revision=revision, timeout=_TIMEOUT).sha or revision
+            entries = HfApi().list_repo_tree(self.name, revision=commit)  # on a mirror, only this has the sizes
+            sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
         with suppress(OSError):  # a read-only cache only costs the request again
-            listing = self._listing(info.sha or revision)
+            listing = self._listing(commit)
             listing.parent.mkdir(parents=True, exist_ok=True)
             listing.write_text(json.dumps(sizes))
         return sizes

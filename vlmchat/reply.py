@@ -74,7 +74,7 @@ def as_message(done: Done, vocabulary: str, before: Message | None = None) -> Me
 
 def _merged(old: Usage, new: Usage) -> Usage:
     known = {name: value for name, value in vars(new).items() if value is not None}
-    return replace(old, **known | {"notices": old.notices + new.notices})
+    return replace(replace(old, **known), notices=old.notices + new.notices)
 
 
 def _stop_prefix(tail: str, stops: tuple[str, ...]) -> int:

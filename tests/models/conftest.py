@@ -30,9 +30,13 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append(self.path)
         if "/org/model/" not in self.path:
             return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
+        if "/tree/" in self.path:
+            files = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in hub.files.items()]
+            return self.answer(
+                200, json.dumps([*files, {"type": "directory", "path": "onnx", "oid": "0"}]).encode(), {}
+            )
         if self.path.startswith("/api/"):
-            files = [{"rfilename": name, "size": len(data)} for name, data in hub.files.items()]
-            return self.answer(200, json.dumps({"id": "org/model", "sha": hub.commit, "siblings": files}).encode(), {})
+            return self.answer(200, json.dumps({"id": "org/model", "sha": hub.commit}).encode(), {})
         if hub.refusal or name not in hub.files:
             status, code = hub.refusal or (404, "EntryNotFound")
             return self.answer(status, b"{}", {"X-Error-Code": code})
@@ -61,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     files = {path.name: path.read_bytes() for path in write_format(tmp_path / "source", "smolvlm").iterdir()}
     files |= {f"model-0000{n}-of-00002.safetensors": bytes([n]) * 12_000_000 for n in (1, 2)}
-    files |= dict.fromkeys(("pytorch_model.bin", "onnx/model.onnx", "inputs_stats.pth", "modeling.py"), b"unwanted")
+    files |= dict.fromkeys(("pytorch_model.bin", "model.onnx", "inputs_stats.pth", "modeling.py"), b"unwanted")
     server = Hub(files)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
