@@ -37,7 +37,9 @@ class LocalBackend(Backend):
         self._loaded: Engine | None = None
         self._shut_down: Callable[[], Any] = lambda: None
         if self.context > family.decoder.max_positions:
-            raise InputError(f"{self.name} has positions for {family.decoder.max_positions:,} tokens. Lower the context.")
+            raise InputError(
+                f"{self.name} has positions for {family.decoder.max_positions:,} tokens. Lower the context."
+            )
         with suppress(LoadError):  # `load` says so; the meter works even for a model that is too large
             self.context = memory.check(checkpoint, family, machine, settings, self.context)
         if not settings.context and self.context < family.context:

@@ -36,7 +36,7 @@ class Engine:
     ) -> None:
         self.family, self.where, self.context, self._working_bytes = family, where, context, working_bytes
         self.why_plain = where.why_plain
-        self.slots = 1 if where.deferred else 32 if where.tuned else 4
+        self.slots = 1 if where.deferred else 32 if where.tuned else 8
         self._scheduler: Scheduler | None = None
         self._process = 0
         self._starting = threading.Lock()
@@ -49,8 +49,8 @@ class Engine:
             if not is_out_of_memory(error):
                 raise
             raise LoadError(
-                f"The {where.device.type.upper()} ran out of memory while loading {family.checkpoint.name}. Close other "
-                "programs that use it, or choose an AWQ or smaller model, --quantize nf4, or --remote."
+                f"Memory ran out while loading {family.checkpoint.name} on {where.device.type}. Close other "
+                "programs, or choose an AWQ or smaller model, --quantize nf4, or --remote."
             ) from None
 
     def scheduler(self) -> Scheduler:

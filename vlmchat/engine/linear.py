@@ -15,7 +15,8 @@ from vlmchat.engine.placement import Placement
 from vlmchat.engine.weights import DenseWeight
 from vlmchat.errors import LoadError
 
-TILE_OUT, TILE_IN = 64, 128
+TILE = 128
+_CPU_BLOCKS = 64, 32  # outputs that torch packs together, with AVX-512 and with AVX2
 
 
 class Linear(ABC):
@@ -38,23 +39,23 @@ class Dense(Linear):
 
 
 class Int4(Linear):
-    """4-bit weights in tiles of 64 outputs by 128 inputs, padded with zeros, which a GPU reads in one piece.
+    """4-bit weights in tiles of 128 outputs by 128 inputs, padded with zeros, which a GPU reads in one piece.
 
-    `words` is int16 [out tiles, in tiles, 64, 32]: nibble j of word c is the tile's input 32 j + c.
-    `groups` is float16 [out tiles, groups, 64, 2]: a scale, and the zero.
+    `words` is int16 [out tiles, in tiles, 128, 32]: nibble j of word c is the tile's input 32 j + c.
+    `groups` is float16 [out tiles, groups, 128, 2]: a scale, and the zero.
     """
 
     def __init__(self, packed: PackedWeight, bias: Tensor | None, device: torch.device) -> None:
         self.out_features, self.in_features = packed.q.shape
-        self.group_size = math.gcd(packed.group_size, TILE_IN)
+        self.group_size = math.gcd(packed.group_size, TILE)
         self.bias = bias
-        more_out, more_in = -self.out_features % TILE_OUT, -self.in_features % TILE_IN
+        more_out, more_in = -self.out_features % TILE, -self.in_features % TILE
         q = functional.pad(packed.q, (0, more_in, 0, more_out))
-        q = q.view(len(q) // TILE_OUT, TILE_OUT, -1, 4, 32).transpose(1, 2)
+        q = q.view(len(q) // TILE, TILE, -1, 4, 32).transpose(1, 2)
         halves = torch.stack((q[..., 0, :] | q[..., 1, :] << 4, q[..., 2, :] | q[..., 3, :] << 4), -1)
         self.words = halves.view(torch.int16).squeeze(-1).contiguous().to(device)
         groups = functional.pad(_regrouped(packed, self.group_size), (0, 0, 0, more_in // self.group_size, 0, more_out))
-        self.groups = groups.half().view(len(q), TILE_OUT, -1, 2).transpose(1, 2).contiguous().to(device)
+        self.groups = groups.half().view(len(q), TILE, -1, 2).transpose(1, 2).contiguous().to(device)
 
     def unpacked(self, dtype: torch.dtype) -> Tensor:
         words = self.words.transpose(1, 2)
@@ -76,7 +77,7 @@ class CpuInt4(Linear):
         self.out_features, self.in_features = packed.q.shape
         self.group_size = math.gcd(packed.group_size, 256)
         self.bias = bias
-        more_out = -self.out_features % TILE_OUT
+        more_out = -self.out_features % _CPU_BLOCKS[0]
         self.packed = _pack_for_cpu(functional.pad(packed.q, (0, 0, 0, more_out)))
         groups = functional.pad(_regrouped(packed, self.group_size), (0, 0, 0, 0, 0, more_out)).transpose(0, 1)
         scales, zeros = groups.unbind(-1)
@@ -142,6 +143,6 @@ def _unpack_for_cpu(packed: Tensor, block: int) -> Tensor:
 @cache
 def _cpu_block() -> int:
     """The block size that torch packs by on this processor, found by trial, or 0 without a vector kernel."""
-    q = torch.randint(16, (2 * TILE_OUT, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    q = torch.randint(16, (128, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     packed = _pack_for_cpu(q)
-    return next((block for block in (64, 32) if torch.equal(_unpack_for_cpu(packed, block), q.T)), 0)
+    return next((block for block in _CPU_BLOCKS if torch.equal(_unpack_for_cpu(packed, block), q.T)), 0)

@@ -19,7 +19,9 @@ def logits(runner: Runner, sequence: Sequence, last: Tensor) -> Tensor:
     return last[0].to("cpu", copy=True)
 
 
-def probabilities(beginnings: Several[tuple[int, ...]], runner: Runner, sequence: Sequence, last: Tensor) -> list[float]:
+def probabilities(
+    beginnings: Several[tuple[int, ...]], runner: Runner, sequence: Sequence, last: Tensor
+) -> list[float]:
     """For each run of tokens, the probability that the reply begins with it."""
     first, start = last[0].log_softmax(0), sequence.length
     totals = []

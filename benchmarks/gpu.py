@@ -1,0 +1,192 @@
+"""Speed and memory on one GPU, beside stock transformers and the card's bandwidth limit.
+
+    python -m benchmarks.gpu [--model FOLDER] [--chart OUT.svg]
+
+With no --model, a checkpoint of InternVL2-8B-AWQ's shape is written with random weights and loaded from disk.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from benchmarks import chart
+from benchmarks.checkpoints import write_random
+from benchmarks.stock import MODES, load_stock, stock_inputs
+from benchmarks.workload import SAMPLING, Bench, loaded, median, photo, print_table, question, timed
+from vlmchat import LoadError
+from vlmchat.engine.linear import Linear
+from vlmchat.engine.runner import release_memory
+from vlmchat.families.base import Family
+from vlmchat.images import Picture, read_picture
+from vlmchat.types import Plan
+
+PROMPT, SHORT_PROMPT, FOLLOW_UP, CONTEXT, DETAIL, REPLY = 6716, 512, 32, 8192, 12, 256
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Baseline:
+    tokens_per_s: float
+    first_token_s: float
+    peak: int
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", help="a Hub id or a folder")
+    parser.add_argument("--stock", nargs="*", default=MODES, choices=MODES, help="the baselines to run")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="draw the decode speeds into this SVG file")
+    args = parser.parse_args()
+    images = [photo(1), photo(2)]
+    bandwidth = measure_bandwidth()
+    with tempfile.TemporaryDirectory() as scratch:
+        name = args.model or str(write_random("internvl2-8b", scratch))
+        release_memory()
+        with loaded(name, context=CONTEXT) as bench:
+            print(", ".join(bench.backend.describe().values()), f"torch {torch.__version__}", sep="; ", end="\n\n")
+            chat = bench.chat()
+            text = question(chat, PROMPT, images, detail=DETAIL)
+            family, plan = bench.backend.prompter, chat.budget(text, images, detail=DETAIL).plan
+            decode, rows = measure_ours(bench, text, images, args.repeats)
+            limit = bandwidth / bytes_read(bench, plan.prompt_tokens + REPLY // 2)
+        stock = {}
+        for mode in args.stock:
+            try:
+                stock[f"transformers, {mode}"] = measure_stock(name, mode, family, plan, images)
+            except LoadError as error:
+                print(f"No {mode} baseline: {error}")
+            release_memory()
+    print_table(["Measure", "vlmchat"], rows)
+    print_table(
+        [f"At {plan.prompt_tokens:,} tokens", "Decode, tokens/s", "First token, ms", "Peak, GiB"],
+        [[n, f"{b.tokens_per_s:.1f}", f"{b.first_token_s * 1e3:.0f}", f"{b.peak / GIB:.2f}"] for n, b in stock.items()]
+        + [[f"limit: weights and cache read once at {bandwidth / 1e9:,.0f} GB/s", f"{limit:.0f}", "", ""]],
+    )
+    if args.chart:
+        speeds = {name: baseline.tokens_per_s for name, baseline in stock.items()}
+        bars = speeds | {"vlmchat": decode, "bandwidth limit": limit}
+        chart.write_bars(args.chart, f"Decode at {plan.prompt_tokens:,} tokens, tokens/s", bars, "vlmchat")
+
+
+def measure_ours(bench: Bench, text: str, images: list[Picture], repeats: int) -> tuple[float, list[list[str]]]:
+    """The decode speed, and the table's rows."""
+    torch.cuda.reset_peak_memory_stats()
+    chat = bench.chat()
+    prompt = chat.budget(text, images, detail=DETAIL).prompt_tokens
+    opening = timed(chat, text, images, detail=DETAIL, max_tokens=CONTEXT - prompt)
+    peak, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+
+    def cold(_: int) -> float:
+        return timed(bench.chat(), text, images, detail=DETAIL, max_tokens=1).first_token_s
+
+    def decode(_: int) -> float:
+        return bench.chat(cold=False).ask(text, images, detail=DETAIL, max_tokens=REPLY).tokens_per_s
+
+    def short_decode(index: int) -> float:
+        chat = bench.chat()
+        return chat.ask(question(chat, SHORT_PROMPT, seed=index), max_tokens=REPLY).tokens_per_s
+
+    def follow_up(index: int) -> float:
+        chat = bench.chat()
+        first = chat.ask(text, images, detail=DETAIL, max_tokens=8)
+        cached = first.prompt_tokens + first.completion_tokens - 1
+        return timed(chat, question(chat, cached + FOLLOW_UP, seed=index), max_tokens=1).first_token_s
+
+    def after_attaching(_: int) -> float:
+        chat = bench.chat()
+        chat.read_ahead(images, detail=DETAIL)
+        bench.backend.engine.scheduler().wait_until_idle()
+        return timed(chat, text, images, detail=DETAIL, max_tokens=1).first_token_s
+
+    speed = median(decode, 3)
+    return speed, [
+        [f"Decode at {prompt:,} tokens, tokens/s", f"{speed:.0f}"],
+        [f"Decode at {SHORT_PROMPT} tokens, tokens/s", f"{median(short_decode, 3):.0f}"],
+        ["First token, two new images, ms", f"{median(cold, repeats) * 1e3:.0f}"],
+        ["The same for the first request after loading, with resizing, ms", f"{opening.first_token_s * 1e3:.0f}"],
+        [f"First token of a {FOLLOW_UP}-token follow-up, ms", f"{median(follow_up, repeats) * 1e3:.1f}"],
+        ["First token after Send, images attached earlier, ms", f"{median(after_attaching, repeats) * 1e3:.1f}"],
+        [f"8 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{median(lambda _: streams(bench, 8), 3):,.0f}"],
+        [f"32 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{streams(bench, 32):,.0f}"],
+        [f"Peak memory, one stream to {prompt + opening.done.completion_tokens:,} tokens, GiB", f"{peak / GIB:.2f}"],
+        ["The same with what the allocator holds spare, GiB", f"{reserved / GIB:.2f}"],
+        ["Decoding, hashing and resizing a 12-megapixel JPEG, ms", f"{preprocessing(bench, repeats) * 1e3:.0f}"],
+    ]
+
+
+def streams(bench: Bench, count: int) -> float:
+    """Tokens a second from sending to the last reply's end, with the prompts already cached."""
+    texts = [question(bench.chat(), SHORT_PROMPT, seed=index) for index in range(count)]
+    for text in texts:
+        bench.chat(cold=False).ask(text, max_tokens=1)
+    with ThreadPoolExecutor(count) as pool:
+        started = time.perf_counter()
+        replies = list(pool.map(lambda text: bench.chat(cold=False).ask(text, max_tokens=REPLY), texts))
+    return sum(reply.completion_tokens for reply in replies) / (time.perf_counter() - started)
+
+
+def preprocessing(bench: Bench, repeats: int) -> float:
+    family, file = bench.backend.prompter, io.BytesIO()
+    photo(0, (4032, 3024)).image.save(file, "JPEG", quality=90)
+
+    def once(_: int) -> float:
+        started = time.perf_counter()
+        family.cut(read_picture(file.getvalue()).image, family.layout(4032, 3024, DETAIL))
+        return time.perf_counter() - started
+
+    return median(once, repeats)
+
+
+def measure_stock(name: str, mode: str, family: Family, plan: Plan, images: list[Picture]) -> Baseline:
+    """`generate` on the same ids and tiles, already on the GPU, with the same sampling."""
+    model = load_stock(name, mode)
+    inputs = stock_inputs(model, name, family, plan, [picture.image for picture in images])
+    options = {name: value for name, value in SAMPLING.items() if name != "seed"}
+
+    def seconds(tokens: int) -> float:
+        started = time.perf_counter()
+        model.generate(**inputs, **options, do_sample=True, max_new_tokens=tokens, min_new_tokens=tokens).tolist()
+        return time.perf_counter() - started
+
+    seconds(2)
+    torch.cuda.reset_peak_memory_stats()
+    first = median(lambda _: seconds(1), 3)
+    return Baseline(24 / (seconds(25) - first), first, torch.cuda.max_memory_allocated())
+
+
+def measure_bandwidth() -> float:
+    """Bytes a second, read and written, of a large copy on the device."""
+    source = torch.randint(256, (GIB,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+
+    def once(_: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(4):
+            target.copy_(source)
+        end.record()
+        end.synchronize()
+        return 8 * GIB / (start.elapsed_time(end) / 1e3)
+
+    return median(once, 7)
+
+
+def bytes_read(bench: Bench, tokens: int) -> int:
+    """What one decode step cannot avoid reading: every linear layer, the head, and the cache."""
+    engine = bench.backend.engine
+    linears = [part for layer in engine.decoder.layers for part in vars(layer).values() if isinstance(part, Linear)]
+    tensors = [t for linear in (*linears, engine.decoder.head) for t in vars(linear).values() if torch.is_tensor(t)]
+    return sum(tensor.nbytes for tensor in tensors) + tokens * engine.page_bytes // 256
+
+
+if __name__ == "__main__":
+    main()

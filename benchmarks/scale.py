@@ -1,0 +1,82 @@
+"""Full-size checkpoints with random weights on a GPU: how cost grows, and how good the memory estimate is.
+
+python -m benchmarks.scale growth [--model FOLDER]
+python -m benchmarks.scale families
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+
+import torch
+
+from benchmarks.checkpoints import write_random
+from benchmarks.workload import Bench, Timed, loaded, photo, print_table, question, timed
+from vlmchat import hardware, memory
+from vlmchat.engine.runner import release_memory
+from vlmchat.images import Picture
+from vlmchat.settings import Settings
+
+GIB, REPLY = 2**30, 128
+FAMILIES = (  # shape, whether it is stored as AWQ, how it is quantized on loading, detail
+    ("internvl2-8b", True, None, 12),
+    ("qwen2.5-vl-7b", True, None, 12),
+    ("phi-3.5-vision", False, None, 16),
+    ("phi-3.5-vision", False, "nf4", 16),
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=("growth", "families"))
+    parser.add_argument("--model", help="a Hub id or a folder, for growth")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.measure == "growth":
+            growth(args.model or str(write_random("internvl2-8b", scratch)))
+        else:
+            families(scratch)
+
+
+def growth(name: str) -> None:
+    photos = [photo(seed, (896, 896)) for seed in range(20)]
+    rows = []
+    with loaded(name, context=32768) as bench:
+        cases = [(f"{count} images of 5 tiles", photos[:count], 1) for count in (2, 5, 10, 20)]
+        cases += [(f"2 images, then text to {total:,}", photos[:2], total - REPLY) for total in (8192, 16384, 32768)]
+        for title, images, tokens in cases:
+            turn, peak = one_turn(bench, images, tokens, 4)
+            speed = [f"{turn.first_token_s * 1e3:,.0f}", f"{turn.done.tokens_per_s:.0f}"]
+            rows.append([title, f"{turn.done.prompt_tokens:,}", *speed, f"{peak / GIB:.2f}"])
+    print_table(["Prompt", "Tokens", "First token, ms", "Decode, tokens/s", "Peak, GiB"], rows)
+
+
+def families(scratch: str) -> None:
+    images, written, rows = [photo(1), photo(2, (1344, 1792))], {}, []
+    for shape, awq, quantize, detail in FAMILIES:
+        if shape not in written:
+            written[shape] = str(write_random(shape, f"{scratch}/{shape}", awq))
+        release_memory()
+        with loaded(written[shape], context=8192, quantize=quantize) as bench:
+            turn, peak = one_turn(bench, images, 8192 - REPLY, detail)
+            family, facts = bench.backend.prompter, bench.backend.describe()
+            estimate = memory.estimate(family.checkpoint, family, hardware.detect(), Settings(quantize=quantize), 8192)
+            error = bench.backend.check_kernels()
+        speed = [f"{turn.first_token_s * 1e3:.0f}", f"{turn.done.tokens_per_s:.0f}"]
+        sizes = [f"{peak / GIB:.2f}", f"{estimate.total / GIB:.2f} ({estimate.total / peak - 1:+.0%})"]
+        rows.append([shape, facts["weights"], facts["kernels"] if error is None else f"{error:.4f}", *speed, *sizes])
+    header = ["Shape", "Weights", "Tuned against plain", "First token, ms", "Decode, tokens/s", "Peak, GiB", "Estimate"]
+    print_table(header, rows)
+
+
+def one_turn(bench: Bench, images: list[Picture], tokens: int, detail: int) -> tuple[Timed, int]:
+    """The second of two cold runs, and the peak of allocated memory."""
+    text = question(bench.chat(), tokens, images, detail=detail)
+    torch.cuda.reset_peak_memory_stats()
+    timed(bench.chat(), text, images, detail=detail, max_tokens=1)
+    return timed(bench.chat(), text, images, detail=detail, max_tokens=REPLY), torch.cuda.max_memory_allocated()
+
+
+if __name__ == "__main__":
+    main()

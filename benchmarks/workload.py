@@ -1,0 +1,85 @@
+"""The turns that the engine's benchmarks time, all through `Chat`."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vlmchat import Chat, Done
+from vlmchat.backends.local import LocalBackend
+from vlmchat.images import Picture, read_picture
+from vlmchat.model import Model
+from vlmchat.settings import Settings
+
+SAMPLING = {"temperature": 0.6, "top_p": 0.8, "top_k": 40, "repetition_penalty": 1.1, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Bench:
+    model: Model
+    backend: LocalBackend
+
+    def chat(self, cold: bool = True) -> Chat:
+        """A new conversation, with no system prompt. A cold one finds no prefix and no image features cached."""
+        if cold:
+            self.backend.clear_caches()
+        return Chat(self.model, system="", **SAMPLING)
+
+
+@dataclass(frozen=True)
+class Timed:
+    done: Done
+    first_token_s: float  # from the call, so planning counts
+
+
+@contextmanager
+def loaded(name: str, **settings: Any) -> Iterator[Bench]:
+    with closing(Model.open(Settings(name, backend="native", **settings))) as model:
+        model.load()
+        assert isinstance(model.backend, LocalBackend)
+        yield Bench(model, model.backend)
+
+
+def photo(seed: int, size: tuple[int, int] = (1792, 1344)) -> Picture:
+    """Blotches with grain, which take about as long to compress and decode as a photograph."""
+    random = np.random.default_rng(seed)
+    blotches = Image.fromarray(random.integers(0, 256, (9, 12, 3), np.uint8)).resize(size)
+    grain = Image.fromarray(random.integers(0, 256, (size[1], size[0], 3), np.uint8))
+    return read_picture(Image.blend(blotches, grain, 0.1))
+
+
+def question(chat: Chat, tokens: int, images: Sequence[Picture] = (), seed: int = 0, **options: Any) -> str:
+    """Random digits that bring the prompt to this many tokens, or one digit if it is longer without them."""
+    digits = "".join(map(str, np.random.default_rng(seed).integers(0, 10, 4 * tokens)))
+    low, high = 1, len(digits)
+    while low < high:
+        middle = (low + high) // 2
+        short = chat.budget(digits[:middle], images, max_tokens=tokens // 64 + 1, **options).prompt_tokens < tokens
+        low, high = (middle + 1, high) if short else (low, middle)
+    return digits[:low]
+
+
+def timed(chat: Chat, text: str, images: Sequence[Picture] = (), **options: Any) -> Timed:
+    started = time.perf_counter()
+    events = chat.stream(text, images, **options)
+    first, waited = next(events), time.perf_counter() - started
+    *_, done = first, *events
+    assert isinstance(done, Done)
+    return Timed(done, waited)
+
+
+def median(measure: Callable[[int], float], repeats: int) -> float:
+    return statistics.median(measure(index) for index in range(repeats))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print()

@@ -1,0 +1,39 @@
+"""Every card that users own either has kernels that compile and fit it, or is told why it takes the plain path."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from vlmchat.engine.placement import place
+from vlmchat.hardware import Machine
+from vlmchat.settings import Settings
+
+pytest.importorskip("triton")
+
+SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}  # for one block, from NVIDIA's programming guide
+KERNELS = "_embed _add_norm _silu_multiply _unpack _multiply _rotate_and_store _attend _merge _score _draw"
+
+
+def card(capability):
+    return Machine("cuda", "A card", 2**34, 2**34, divmod(capability, 10), zero_gpu=True)
+
+
+@pytest.mark.parametrize("capability", SHARED_KIB)
+def test_kernels_compile_and_fit_shared_memory(capability):
+    assert place(card(capability), Settings()).tuned
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.engine.compile_for", str(capability)]
+    result = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    kernels = json.loads(result.stdout)
+    assert {name for name, _ in kernels} == set(KERNELS.split())
+    assert max(shared for _, shared in kernels) <= SHARED_KIB[capability] * 1024
+
+
+def test_turing_takes_the_plain_path_in_float16_and_says_why():
+    where = place(card(75), Settings())
+    assert not where.tuned and "Ampere" in where.why_plain and str(where.dtype) == "torch.float16"

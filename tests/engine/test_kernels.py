@@ -1,0 +1,91 @@
+"""Each Triton kernel against its plain twin: on the GPU if there is one, and otherwise in Triton's interpreter."""
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from tests.engine import random_decoder
+from tests.engine.serving import GPU, relative_error
+from vlmchat.engine.kernels import int4
+from vlmchat.engine.kernels.card import Card
+from vlmchat.engine.kv_cache import Span, pages_for
+from vlmchat.engine.linear import Int4
+from vlmchat.engine.plain import PlainPath
+from vlmchat.engine.tuned import TunedPath
+
+DEVICE = torch.device("cuda" if GPU else "cpu")
+TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
+DTYPES = [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]  # the interpreter has no bfloat16
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("rows", "outputs", "inputs", "group"),
+    [(1, 128, 1024, 128), (3, 200, 576, 64), (17, 72, 160, 32), (64, 64, 768, 256), (8, 136, 384, 384)],
+)
+def test_int4_product_equals_dequantize_then_multiply(rows, outputs, inputs, group, dtype):
+    torch.manual_seed(rows)
+    weight = random_decoder.packed(outputs, inputs, group, DEVICE)
+    bias, x = torch.randn(outputs, device=DEVICE).to(dtype), torch.randn(rows, inputs, device=DEVICE).to(dtype)
+    x[:, 5] *= 100
+    linear, card = Int4(weight, bias, DEVICE), Card.of(DEVICE)
+    expected = x.double() @ weight.dequantize().double().T + bias
+    gated = torch.nn.functional.silu(expected[:, 0::2]) * expected[:, 1::2]
+    assert relative_error(int4.multiply(card, x, linear).sum(0), expected) < TOLERANCE[dtype] / 4
+    assert relative_error(int4.multiply(card, x, linear, gated=True), gated) < TOLERANCE[dtype]
+    assert torch.equal(int4.unpack(linear, dtype), weight.dequantize().to(dtype))
+    assert torch.equal(linear.unpacked(torch.float32), weight.dequantize())
+
+
+def run(path, lengths):
+    """Prefill each sequence in pieces, then decode them all together. Gives every pass's logits."""
+    generator, logits, sequences = torch.Generator().manual_seed(0), [], []
+
+    def forward(spans):
+        ids = torch.randint(path.decoder.spec.vocab, (sum(len(s.positions) for s in spans),), generator=generator)
+        logits.append(path.forward(path.embed(path.upload(ids)), spans))
+
+    def span(pages, start, count):
+        return Span(pages, start, np.arange(start, start + count)[:, None] * np.array([1, 1, 1, 0]))
+
+    for pieces in lengths:
+        pages = [path.new_page() for _ in range(pages_for(sum(pieces) + 2))]
+        for index, count in enumerate(pieces):
+            forward([span(pages, sum(pieces[:index]), count)])
+        sequences.append((pages, sum(pieces)))
+    for step in range(2):
+        forward([span(pages, length + step, 1) for pages, length in sequences])
+    return torch.cat(logits)
+
+
+SHAPES = {
+    "grouped heads, biases": (random_decoder.spec(heads=3, kv_heads=1, qkv_bias=True), 64),
+    "QK norm, 16-bit": (random_decoder.spec(heads=2, kv_heads=1, head_dim=64, qk_norm=True, layers=1), None),
+    "head size 96": (random_decoder.spec(hidden=160, heads=1, kv_heads=1, head_dim=96, layers=1), 32),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", SHAPES)
+def test_tuned_path_equals_plain_path_with_outliers_and_ragged_sizes(name, dtype):
+    shape, group = SHAPES[name]
+    decoder = random_decoder.decoder(shape, DEVICE, dtype, group, outliers=True)
+    lengths = [(700, 300, 64, 33, 17, 2), (255,), (1, 5), (1500,), (65, 1)] if GPU else [(70, 5), (3,)]
+    lengths += [(260, 2)] if group is None else []  # across a page's end; the interpreter is slow, so only once
+    with torch.inference_mode():
+        ours, plain = run(TunedPath(decoder, 2048, 8), lengths), run(PlainPath(decoder), lengths)
+    assert relative_error(ours, plain) < TOLERANCE[dtype]
+
+
+@pytest.mark.gpu
+def test_graph_equals_eager():
+    decoder = random_decoder.decoder(random_decoder.spec(qkv_bias=True), DEVICE, torch.bfloat16, 64)
+    lengths = [(600, 64, 20, 3), (255,), (7,)]
+    with torch.inference_mode():
+        path = TunedPath(decoder, 2048, 4)
+        assert path.graphs
+        replayed = run(path, lengths)
+        path.graphs.clear()
+        assert torch.equal(replayed, run(path, lengths))

@@ -1,0 +1,89 @@
+"""Both samplers against transformers' logits processors."""
+
+import pytest
+import torch
+import transformers
+
+from vlmchat.engine import sampling
+from vlmchat.engine.sampling import NOT_FINITE, Draw, History
+from vlmchat.types import Sampling
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+VOCAB = 1300
+PROMPT = torch.arange(0, VOCAB, 3)
+
+
+def plain(logits, draws, numbers, history):
+    return sampling.sample(logits, draws, numbers, history)
+
+
+def tuned(logits, draws, numbers, history):
+    pytest.importorskip("triton")
+    from vlmchat.engine.kernels import sampler
+
+    return sampler.sample(logits, numbers, history)
+
+
+def draw(sampler, logits, options, uniforms, history=None):
+    """One draw for each random number, each in a slot of its own."""
+    draws = [Draw(slot, options, float(uniform)) for slot, uniform in enumerate(uniforms)]
+    if history is None:
+        history = History(len(draws), VOCAB, DEVICE)
+        history.counts[:, PROMPT] = 1
+    numbers = torch.tensor([each.numbers(VOCAB) for each in draws], device=DEVICE)
+    return sampler(logits.to(DEVICE).repeat(len(draws), 1), draws, numbers, history).cpu()
+
+
+def transformers_probabilities(logits, options):
+    steps = [transformers.RepetitionPenaltyLogitsProcessor(float(options.repetition_penalty))]
+    steps += [transformers.TemperatureLogitsWarper(float(options.temperature))]
+    steps += [transformers.TopKLogitsWarper(options.top_k)] if options.top_k else []
+    steps += [transformers.TopPLogitsWarper(options.top_p)]
+    return transformers.LogitsProcessorList(steps)(PROMPT[None], logits[None].clone())[0].softmax(0)
+
+
+WITH_TOP_K = [
+    Sampling(temperature=0.6, top_p=0.8, top_k=40, repetition_penalty=1.1),
+    Sampling(temperature=1.5, top_k=5, repetition_penalty=1.5),
+]
+WITHOUT = [Sampling(temperature=1.0), Sampling(temperature=0.8, top_p=0.5, repetition_penalty=0.7)]
+
+
+@pytest.mark.parametrize(
+    ("sampler", "options"), [(plain, o) for o in WITH_TOP_K + WITHOUT] + [(tuned, o) for o in WITH_TOP_K]
+)
+def test_distribution_equals_transformers(sampler, options):
+    """With evenly spaced random numbers, each token's share is its probability to within one draw."""
+    logits = 2 * torch.randn(VOCAB, generator=torch.Generator().manual_seed(1))
+    count = 12 if sampler is tuned and DEVICE.type == "cpu" else 2000
+    tokens = draw(sampler, logits, options, (torch.arange(count) + 0.5) / count)
+    shares, expected = torch.bincount(tokens, minlength=VOCAB) / count, transformers_probabilities(logits, options)
+    assert (shares - expected).abs().max() <= 1.01 / count
+    assert not shares[expected == 0].any()
+
+
+@pytest.mark.parametrize("sampler", [plain, tuned])
+def test_presence_and_frequency_count_drawn_tokens_only(sampler):
+    logits = torch.full((VOCAB,), -9.0)
+    logits[[3, 700]] = torch.tensor([3.0, 1.4])
+    history = History(1, VOCAB, DEVICE)
+    history.start(0, PROMPT.to(DEVICE))
+    options = Sampling(presence_penalty=0.5, frequency_penalty=0.4)
+    assert [int(draw(sampler, logits, options, [0.9], history)) for _ in range(5)] == [3, 3, 3, 700, 3]
+    assert int(history.newest[0]) == 3
+
+
+@pytest.mark.parametrize("sampler", [plain, tuned])
+def test_equal_scores_are_all_reachable(sampler):
+    logits = torch.zeros(VOCAB)
+    logits[[1, 2, 601, 1299]] = 30.0
+    tokens = draw(sampler, logits, Sampling(temperature=1, top_k=6), [0.1, 0.3, 0.6, 0.9])
+    assert sorted(tokens.tolist()) == [1, 2, 601, 1299]
+
+
+@pytest.mark.parametrize("sampler", [plain, tuned])
+@pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf")])
+def test_logits_that_are_not_finite_give_no_token(sampler, bad):
+    logits = torch.zeros(VOCAB)
+    logits[1000] = bad
+    assert draw(sampler, logits, Sampling(temperature=1, top_k=3), [0.5]).tolist() == [NOT_FINITE]

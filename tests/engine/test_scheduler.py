@@ -1,0 +1,226 @@
+"""Requests on the real engine: caches, seeds, Stop, priorities and failures."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.engine.serving import GPU, PICTURES, PIXELS, priced, relative_error, served
+from tests.fixtures.checkpoints import rewrite, tiny_checkpoint
+from tests.fixtures.turns import texts
+from vlmchat import Chat, GenerationError, OutOfMemoryError
+from vlmchat.engine.scheduler import End, Job, Priority
+from vlmchat.types import Sampling
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    with served(tiny_checkpoint("qwen3_vl", tmp_path_factory.mktemp("model"), awq=True).folder) as model:
+        model.backend.engine.scheduler()._stop_ids = frozenset()  # replies run to their limit
+        yield model
+
+
+@pytest.fixture
+def model(loaded):
+    loaded.backend.engine.scheduler().wait_until_idle()
+    loaded.backend.clear_caches()
+    return loaded
+
+
+@pytest.fixture
+def scheduler(model):
+    return model.backend.engine.scheduler()
+
+
+@pytest.fixture
+def passes(scheduler, monkeypatch):
+    """How many rows each pass through the decoder had."""
+    counts, forward = [], scheduler.runner.path.forward
+    monkeypatch.setattr(scheduler.runner.path, "forward", lambda x, *rest: counts.append(len(x)) or forward(x, *rest))
+    return counts
+
+
+def chat(model, **options):
+    return Chat(model, **{"detail": 1, "max_tokens": 6} | options)
+
+
+def test_the_meter_equals_what_the_engine_ran(model, passes):
+    @given(st.lists(st.tuples(texts, st.lists(st.sampled_from(PICTURES[:2]), max_size=2)), min_size=1, max_size=3))
+    def check(turns):
+        conversation = chat(model, max_tokens=1)
+        for text, images in turns:
+            text = text.replace("@", "") + "?"
+            budget = conversation.budget(text, images)
+            passes.clear()
+            done = conversation.ask(text, images)
+            assert budget.prompt_tokens == done.prompt_tokens == done.cached_tokens + sum(passes)
+
+    check()
+
+
+def test_follow_up_retry_edit_and_switching_chats_reuse_the_cache(model):
+    one, other = chat(model), chat(model)
+    first = one.ask("What is this?", [PICTURES[0]])
+    assert first.cached_tokens == 0
+    other.ask("And this?", [PICTURES[2]])
+    second = one.ask("Why?")
+    assert second.cached_tokens >= first.prompt_tokens + first.completion_tokens - 1
+    one.undo()
+    assert one.ask("Why?").cached_tokens == second.prompt_tokens - 1
+    one.undo()
+    assert second.cached_tokens < one.ask("Why not?").cached_tokens < second.prompt_tokens
+
+
+def test_features_outlive_a_changed_prefix(model, scheduler, monkeypatch):
+    chat(model).ask("Hm?", [PICTURES[0]])
+    monkeypatch.setattr(model.backend.engine.tower, "encode", None)
+    assert chat(model, system="Be brief.").ask("Hm?", [PICTURES[0]]).completion_tokens == 6
+
+
+def test_reading_ahead_changes_no_result_and_leaves_only_the_question(model, scheduler):
+    budget = priced(model, "What differs?", *PICTURES[2:4])
+    cold = model.backend.logits(budget.plan, PIXELS)
+    model.backend.clear_caches()
+    conversation = chat(model)
+    conversation.read_ahead(PICTURES[2:4])
+    scheduler.wait_until_idle()
+    assert conversation.ask("What differs?", PICTURES[2:4]).cached_tokens == sum(budget.plan.images[1].slots[-1])
+    assert relative_error(model.backend.logits(budget.plan, PIXELS), cold) < (1e-2 if GPU else 1e-4)
+
+
+def finishing_order(scheduler, jobs):
+    order = []
+    for name, job in jobs.items():
+        job.probe = lambda *_, name=name: order.append(name)
+    scheduler.call(lambda: [scheduler.submit(job) for job in jobs.values()])
+    for job in jobs.values():
+        assert job.events.get(timeout=60) == End(None)
+    return order
+
+
+def test_chats_go_before_batches_before_reading_ahead_and_short_before_long(model, scheduler):
+    def job(text, priority):
+        return Job(priced(model, text).plan, PIXELS, Sampling(1), priority)
+
+    jobs = {"ahead": job("a", Priority.IDLE), "batch": job("b", Priority.BACKGROUND)}
+    jobs |= {"long": job("c" * 1500, Priority.CHAT), "short": job("d", Priority.CHAT)}
+    assert finishing_order(scheduler, jobs) == ["short", "long", "batch", "ahead"]
+
+
+def test_each_request_has_its_own_seed_and_sampling(model):
+    def ask(seed):
+        return chat(model, seed=seed, temperature=1 + seed % 2, top_k=20, max_tokens=8).ask("Go on.").token_ids
+
+    alone = [ask(seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(4))) == alone
+    assert len(set(alone)) == 4
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_stopping_one_reply_frees_the_model_and_spares_another(model, scheduler, passes, how):
+    cancel, wild = threading.Event(), Sampling(3500, temperature=2, seed=1)
+    stopped = model.stream(priced(model, "Long.", max_tokens=3500), wild, PIXELS, cancel)
+    spared = model.stream(priced(model, "Short."), replace(wild, max_tokens=20), PIXELS)
+    next(stopped), next(spared)
+    if how == "cancel":
+        cancel.set()
+        assert list(stopped)[-1].finish_reason == "cancelled"
+    stopped.close()
+    assert list(spared)[-1].completion_tokens == 20
+    scheduler.wait_until_idle()
+    assert len(passes) < 3000
+
+
+def test_requests_wait_for_memory_and_caches_stay_bounded(model, scheduler, passes, monkeypatch):
+    monkeypatch.setattr(scheduler, "limits", replace(scheduler.limits, pages=3, cached_pages=2))
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda letter: chat(model).ask(letter * 300), "abcd"))
+    scheduler.wait_until_idle()
+    assert [reply.completion_tokens for reply in replies] == [6] * 4
+    assert not {2, 3, 4} & set(passes)  # two pages each, so never two in a step
+    assert scheduler.runner.prefixes.pages == 2
+
+
+@pytest.mark.parametrize("failing_pass", [1, 3])
+def test_out_of_memory_gives_a_remedy_and_the_next_request_works(model, scheduler, monkeypatch, failing_pass):
+    conversation, forward, count = chat(model), scheduler.runner.path.forward, iter(range(1, 99))
+
+    def starved(*arguments):
+        if next(count) == failing_pass:
+            torch.empty(2**50, device=scheduler.runner.path.device)
+        return forward(*arguments)
+
+    monkeypatch.setattr(scheduler.runner.path, "forward", starved)
+    with pytest.raises(OutOfMemoryError, match="Lower the images' detail"):
+        conversation.ask("Hm?")
+    assert conversation.messages == ()
+    assert conversation.ask("Hm?").completion_tokens == 6
+
+
+def test_an_image_that_cannot_be_read_fails_only_its_own_request(model):
+    budget = priced(model, "Hm?", PICTURES[6])
+    with pytest.raises(GenerationError, match="KeyError"):
+        list(model.stream(budget, Sampling(2), {}.__getitem__))
+    assert list(model.stream(budget, Sampling(2), PIXELS))[-1].completion_tokens == 2
+
+
+def test_scores_equal_the_probabilities_of_the_spelt_out_choices(model):
+    budget, encode = priced(model, "Which?", PICTURES[1]), model.prompter.tokenizer.encode
+
+    def chance(text):
+        ids, total = encode(text), 1.0
+        for index, token in enumerate(ids):
+            plan = replace(budget.plan, token_ids=budget.plan.token_ids + tuple(ids[:index]))
+            total *= float(model.backend.logits(plan, PIXELS).softmax(0)[token])
+        return total
+
+    def spellings(text):
+        return chance(text) + chance(f" {text}")
+
+    expected = [spellings("1") - spellings("12"), spellings("12"), spellings("是")]
+    assert model.score(budget, ["1", "12", "是"], PIXELS) == pytest.approx(expected, rel=0.05 if GPU else 1e-3, abs=0)
+
+
+def test_logits_that_are_not_finite_are_an_error(tmp_path):
+    tiny_checkpoint("smolvlm", tmp_path)
+    rewrite(tmp_path, lambda tensors: tensors["model.text_model.norm.weight"].fill_(float("inf")))
+    with served(tmp_path) as model, pytest.raises(GenerationError, match="not finite"):
+        chat(model).ask("Hm?")
+
+
+def test_unloading_ends_a_reply_with_a_reason(tmp_path):
+    with served(tiny_checkpoint("smolvlm", tmp_path).folder) as model:
+        model.backend.engine.scheduler()._stop_ids = frozenset()
+        events = chat(model, max_tokens=3500, temperature=2).stream("Go on.")
+        next(events)
+    with pytest.raises(GenerationError, match="unloaded"):
+        list(events)
+
+
+@pytest.mark.gpu
+def test_nothing_compiles_or_is_captured_after_loading(tmp_path, monkeypatch):
+    from triton.runtime.jit import JITFunction
+
+    def compiled():
+        import gc
+
+        kernels = [each for each in gc.get_objects() if type(each) is JITFunction]
+        return sum(len(caches[0]) for kernel in kernels for caches in kernel.device_caches.values())
+
+    with served(tiny_checkpoint("qwen3_vl", tmp_path, awq=True, num_key_value_heads=1).folder) as model:
+        before = compiled()
+        monkeypatch.setattr(torch.cuda, "CUDAGraph", None)
+
+        def talk(index):
+            conversation = chat(model, temperature=index % 2, top_k=5 * (index % 4), max_tokens=20)
+            for text, images in [("a", [PICTURES[index % 8]]), ("b" * 7 * index, []), ("c", [PICTURES[1]])]:
+                conversation.ask(text + "?", images)
+
+        with ThreadPoolExecutor(24) as pool:
+            list(pool.map(talk, range(24)))
+        assert compiled() == before > 0

@@ -1,0 +1,51 @@
+"""What the kernels need to know of the GPU, and how they overlap where it allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@dataclass(frozen=True)
+class Card:
+    capability: int  # 86 for sm_86, and 0 for Triton's interpreter
+    processors: int
+
+    @classmethod
+    def of(cls, device: torch.device) -> Card:
+        if device.type != "cuda":
+            return cls(0, 4)
+        properties = torch.cuda.get_device_properties(device)
+        return cls(10 * properties.major + properties.minor, properties.multi_processor_count)
+
+    @property
+    def roomy(self) -> bool:
+        """Data-centre cards have over 160 KB of shared memory for a block. The others have 99 KB."""
+        return self.capability in (80, 90, 100, 103)
+
+    @property
+    def launch(self) -> dict[str, Any]:
+        """From sm_90 on, a kernel may start while the one before it runs, and wait for it in `await_inputs`."""
+        return {"overlap": True, "launch_pdl": True} if self.capability >= 90 else {"overlap": False}
+
+
+@triton.jit
+def await_inputs(overlap: tl.constexpr):
+    """Before this, a kernel may only read what no kernel of the same pass writes."""
+    if overlap:
+        gdc_wait()
+        gdc_launch_dependents()
+
+
+@triton.jit
+def load_sum(pointers, mask, part_stride, parts: tl.constexpr):
+    """A product that was split along its inputs is added up by whichever kernel reads it, in a fixed order."""
+    total = tl.load(pointers, mask, other=0.0).to(tl.float32)
+    for part in tl.static_range(1, parts):
+        total += tl.load(pointers + part * part_stride, mask, other=0.0)
+    return total
