@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -92,6 +93,17 @@ def test_a_full_disk_names_itself_and_loses_nothing(store, monkeypatch):
     with store.transaction() as db:
         db.execute("PRAGMA max_page_count = 99999")
     assert texts(store, talk(store, "long " * 9999)[0]) == ["long " * 9999]
+
+
+def test_deleting_on_a_full_disk_gives_up_the_reserve(store, monkeypatch):
+    (first, _), (second, _) = talk(store, "a"), talk(store, "b")
+    full = shutil.disk_usage(store.folder)._replace(free=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: full)
+        store.chats.delete(ME, first)
+    assert not (store.folder / "reserve").exists()
+    store.chats.delete(ME, second)
+    assert (store.folder / "reserve").stat().st_size == 2**20
 
 
 @pytest.mark.skipif(os.name == "nt", reason="folders have no such mode")

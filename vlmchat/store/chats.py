@@ -80,17 +80,16 @@ class Chats:
 
     def delete(self, owner: str, chat: str) -> None:
         """Remove a chat with its branches and draft, and the images that only it used."""
-        with self._database.writing() as db:
-            self.get(owner, chat)
-            used = db.execute(
-                """SELECT DISTINCT digest FROM uses JOIN images ON images.id = image
-                WHERE message IN (SELECT id FROM messages WHERE chat = ?1)
-                   OR draft IN (SELECT id FROM drafts WHERE chat = ?1)""",
-                (chat,),
-            ).fetchall()
-            db.execute("DELETE FROM chats WHERE id = ?", (chat,))
-        self._images.discard(owner, [digest for (digest,) in used])
-        self._database.forget()
+        query = """SELECT DISTINCT digest FROM uses JOIN images ON images.id = image
+            WHERE message IN (SELECT id FROM messages WHERE chat = ?1)
+               OR draft IN (SELECT id FROM drafts WHERE chat = ?1)"""
+        with self._database.spare_room():
+            with self._database.writing() as db:
+                self.get(owner, chat)
+                used = [digest for (digest,) in db.execute(query, (chat,))]
+                db.execute("DELETE FROM chats WHERE id = ?", (chat,))
+            self._images.discard(owner, used)
+            self._database.forget()
 
 
 def _bounded(count: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import shutil
 import sqlite3
 import threading
@@ -18,7 +19,7 @@ from vlmchat.store.schema import MIGRATIONS
 FILENAME = "chats.sqlite3"
 
 _BUSY_SECONDS = 20
-_NO_ROOM = 2**20  # with fewer free bytes than this, an unexplained I/O error is put down to a full disk
+_NO_ROOM = 2**20  # with fewer free bytes than this, the disk counts as full
 
 
 class StoreError(VlmchatError):
@@ -43,7 +44,7 @@ class Database:
             self._connection.row_factory = sqlite3.Row
             try:
                 # SQLite does not wait for another copy while it changes the journal mode.
-                with FileLock(folder / "opening.lock", timeout=_BUSY_SECONDS):
+                with FileLock(folder / "opening.lock", timeout=_BUSY_SECONDS), self.spare_room():
                     self._prepare()
             except BaseException:
                 self._connection.close()
@@ -68,6 +69,18 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    @contextmanager
+    def spare_room(self) -> Iterator[None]:
+        """Opening the folder and deleting a chat need some room too, so a file holds it for when the disk is full."""
+        reserve = self.folder / "reserve"
+        with suppress(OSError):
+            if shutil.disk_usage(self.folder).free < _NO_ROOM:
+                reserve.unlink()
+        yield
+        with suppress(OSError):
+            if not reserve.exists() and shutil.disk_usage(self.folder).free > 2 * _NO_ROOM:
+                reserve.write_bytes(os.urandom(_NO_ROOM))  # zeros might take no room
 
     def damaged(self) -> StoreError:
         return StoreError(f"{self.folder / FILENAME} is damaged. Restore a backup, or move it away to start afresh.")
