@@ -3,7 +3,7 @@ from importlib import import_module
 
 from tests.hosting.running import ROOT
 
-UNITS = {"": 1, "MiB": 2**20, "minutes": 60, "hours": 3600}
+UNITS = {"": 1, "MiB": 2**20, "seconds": 1, "minutes": 60, "hours": 3600}
 ROW = re.compile(r"\| ([\d,]+) ?(\w*) \| `([\w.]+)\.(\w+)` \|$", re.MULTILINE)
 
 
@@ -24,6 +24,8 @@ def test_every_limit_is_in_the_table():
         (".".join(path.relative_to(package).with_suffix("").parts), name)
         for path in package.rglob("*.py")
         if "engine" not in path.relative_to(package).parts
-        for name in re.findall(r"^(MAX_\w+) =", path.read_text(encoding="utf-8"), re.MULTILINE)
+        for names in re.findall(r"^(\w[\w, ]*) = ", path.read_text(encoding="utf-8"), re.MULTILINE)
+        for name in re.findall(r"\bMAX_\w+", names)
     }
-    assert limits and limits - documented().keys() == set()
+    assert len(limits) > 30
+    assert limits - documented().keys() == set(), "Add these to docs/limits.md"

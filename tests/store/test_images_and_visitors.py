@@ -46,6 +46,12 @@ def test_a_lost_file_is_reported_and_attaching_again_mends_it(store, harm):
         assert again.images.pixels(ME, digest).tobytes() == noise(1).tobytes()
 
 
+def test_a_picture_that_could_not_be_read_back_is_not_kept(store, monkeypatch):
+    monkeypatch.setattr("vlmchat.store.image_files.MAX_FILE_BYTES", 1000)
+    with pytest.raises(InputError, match="smaller region"):
+        attach(store, 1)
+
+
 def test_what_nothing_uses_is_swept(store, wait):
     sent, drafted, dropped = (attach(store, seed) for seed in (1, 2, 3))
     talk(store, "q", images=[sent])

@@ -23,6 +23,7 @@ from PIL.Image import Image
 
 from vlmchat.errors import InputError
 from vlmchat.images import Picture, load_image, thumbnail
+from vlmchat.images.files import MAX_FILE_BYTES
 from vlmchat.store.columns import storable
 from vlmchat.store.database import Database, NotFoundError, StoreError
 from vlmchat.store.owners import Owners
@@ -51,11 +52,12 @@ class ImageFiles:
         self._remember(ref.digest, picture.image)
         with suppress(NotFoundError, StoreError), self._database.writing(durable=False) as db:
             self.original(owner, ref.digest)
-            db.execute(
-                "UPDATE images SET attached = ? WHERE owner = ? AND digest = ?", (time.time(), owner, ref.digest)
-            )
+            query = "UPDATE images SET attached = ? WHERE owner = ? AND digest = ?"
+            db.execute(query, (time.time(), owner, ref.digest))
             return ref
         data = picture.original or _png(picture.image)
+        if len(data) > MAX_FILE_BYTES:  # it could not be read back
+            raise InputError(f"{ref.name} is too large to keep without loss. Choose a smaller region.")
         self._make_room(owner, len(data))
         path = self._own_folder(owner) / ref.digest
         row = (owner, ref.digest, hashlib.sha256(data).hexdigest(), ref.width, ref.height, len(data), time.time())
