@@ -125,6 +125,20 @@ def test_a_folder_a_list_and_refusals_before_starting(app, page, tmp_path):
     assert [target_colour(request)[0] for request in app.backend.requests] == [2, 1]
 
 
+def test_dropped_files_go_where_they_are_dropped(page):
+    button(page, "Compare many").click()
+    drop = """(zone, bytes) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.png"));
+        zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    for zone in (".many-references", "#compare-question"):
+        page.locator(zone).evaluate(drop, list(shade(1)["buffer"]))
+    expect(page.locator(".many-targets [role=status]")).to_have_text("1 image")
+    button(page, "Remove dropped.png").click()
+    expect(page.locator(".many-targets .badge")).to_have_text("1")
+
+
 def test_in_chinese_on_a_dark_phone_with_a_warning(app, open_page, axe):  # noqa: F811
     app.use(stand_in(scores=lambda request, choices: [0.1, 0.8]))
     page = open_page(app.url, **PHONE | {"color_scheme": "dark", "locale": "zh-CN"})

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from vlmchat.batch.rows import Row
-from vlmchat.errors import GenerationError, InputError, OverBudgetError, VlmchatError
+from vlmchat.errors import GenerationError, InputError, LoadError, VlmchatError
 from vlmchat.images import Picture
 from vlmchat.model import Model
 from vlmchat.prompt import user_turn
@@ -106,7 +106,9 @@ class Job:
         try:
             picture = read(file)
             row = self._ask(Row(file, notices=tuple(notice.text for notice in picture.notices)), picture, cancel)
-        except (InputError, OverBudgetError, GenerationError) as error:
+        except LoadError:
+            raise
+        except VlmchatError as error:
             row = _failed(file, error)
         return Row(file, finish_reason="cancelled") if cancel.is_set() else row
 

@@ -11,11 +11,11 @@ import csv
 import io
 import locale
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import zip_longest
 from urllib.parse import unquote
 
 from vlmchat.errors import InputError
@@ -106,9 +106,13 @@ def _columns(text: str, separator: str, find: Finder) -> list[_Column]:
             records = [
                 record[:_MAX_COLUMNS] for record in csv.reader(lines, delimiter=separator, skipinitialspace=True)
             ]
+    by_place: defaultdict[int, list[str]] = defaultdict(list)
+    for record in records:
+        for place, cell in enumerate(map(_tidy, record)):
+            if cell:
+                by_place[place].append(cell)
     columns = []
-    for raw in zip_longest(*records, fillvalue=""):
-        cells = [cell for cell in map(_tidy, raw) if cell]
+    for _, cells in sorted(by_place.items()):
         first = next((index for index, cell in enumerate(cells) if find(cell)), len(cells))
         headings = [index for index, cell in enumerate(cells[:first]) if _HEADING.fullmatch(cell)]
         start = headings[0] + 1 if headings else next((i for i, c in enumerate(cells) if has_image_suffix(c)), first)

@@ -28,6 +28,7 @@ from vlmchat.ui.services import Services
 from vlmchat.ui.web import Call, download, field, route, spawn
 
 MAX_TARGETS, MAX_REFERENCES = 5_000, 16
+MAX_LIST_BYTES = 2**20
 _MAX_TEXT = 1_000  # characters of a name or an error
 _PRICED_SIZES = 48  # with more sizes than this among the targets, the total is an estimate
 _MEDIA_TYPES = {".csv": "text/csv", ".jsonl": "application/x-ndjson"}
@@ -172,4 +173,6 @@ def _apply_list(call: Call) -> list[str]:
         data = base64.b64decode(call.field("data", str))
     except ValueError:
         raise InputError("The list did not arrive whole. Choose it again.") from None
+    if len(data) > MAX_LIST_BYTES:
+        raise InputError("The page takes a list of up to 1 MiB. Save only its column of file names.")
     return list(dict.fromkeys(read_list(data, call.field("name", str)[:_MAX_TEXT], find).files))
