@@ -26,6 +26,7 @@ from vlmchat.engine.linear import Linear
 from vlmchat.engine.runner import release_memory
 from vlmchat.families.base import Family
 from vlmchat.images import Picture, read_picture
+from vlmchat.memory import PAGE
 from vlmchat.types import Plan
 
 PROMPT, SHORT_PROMPT, FOLLOW_UP, CONTEXT, DETAIL, REPLY = 6716, 512, 32, 8192, 12, 256
@@ -185,7 +186,7 @@ def bytes_read(bench: Bench, tokens: int) -> int:
     engine = bench.backend.engine
     linears = [part for layer in engine.decoder.layers for part in vars(layer).values() if isinstance(part, Linear)]
     tensors = [t for linear in (*linears, engine.decoder.head) for t in vars(linear).values() if torch.is_tensor(t)]
-    return sum(tensor.nbytes for tensor in tensors) + tokens * engine.page_bytes // 256
+    return sum(tensor.nbytes for tensor in tensors) + tokens * engine.page_bytes // PAGE
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from vlmchat.settings import Settings
 if TYPE_CHECKING:
     from vlmchat.families.base import Family
 
-_PAGE = 256  # tokens; the cache grows by this many
-_GPU_CHUNK, _CPU_CHUNK = 4096, 512  # tokens that are prefilled at a time
+PAGE = 256  # tokens; the cache grows by this many
+GPU_CHUNK, CPU_CHUNK = 3584, 512  # tokens that are prefilled at a time
 _FIXED = 64 * 2**20  # graphs, the sampler and the libraries' workspaces
 _NF4_BYTES = 0.5 + 4 / 64  # a parameter: 4 bits, and a float32 for each 64
 _USEFUL_CONTEXT = 2048  # with less room than this, a model is not worth loading
@@ -53,14 +53,14 @@ def estimate(
     if family is None:
         return _rough(checkpoint, settings, width, tokens, weights)
     spec, tower = family.decoder, family.tower
-    pages = -(-tokens // _PAGE)
-    rows = min(tokens, _CPU_CHUNK if machine.kind == "cpu" else _GPU_CHUNK)
+    pages = -(-tokens // PAGE)
+    rows = min(tokens, CPU_CHUNK if machine.kind == "cpu" else GPU_CHUNK)
     packed = bool(checkpoint.quantization or settings.quantize)
     features = tokens * spec.hidden  # of the prompt's images, which may be nearly all of it
     working = max(_prefill_numbers(spec, rows, tokens, packed), _tower_numbers(tower)) + features
     return Estimate(
         weights=_weight_bytes(checkpoint, family, machine, settings) if weights is None else weights,
-        cache=pages * _PAGE * spec.layers * 2 * spec.kv_heads * spec.head_dim * width,
+        cache=pages * PAGE * spec.layers * 2 * spec.kv_heads * spec.head_dim * width,
         working=working * width + _FIXED,
     )
 
@@ -81,14 +81,14 @@ def check(
     def needs(tokens: int) -> Estimate:
         return estimate(checkpoint, family, machine, settings, tokens, weights)
 
-    lengths = range(_PAGE, context + _PAGE, _PAGE)
+    lengths = range(PAGE, context + PAGE, PAGE)
     fitting = bisect_right(lengths, machine.free_memory, key=lambda tokens: needs(tokens).total)
-    longest = min(context, fitting * _PAGE)
+    longest = min(context, fitting * PAGE)
     least = context if settings.context else min(context, _USEFUL_CONTEXT)
     if longest >= least:
         return longest
     need = needs(least)
-    remedies = [f"A shorter context: --context {longest}"] if longest >= 2 * _PAGE else []
+    remedies = [f"A shorter context: --context {longest}"] if longest >= 2 * PAGE else []
     remedies += _remedies(checkpoint, family, machine, settings, least, need)
     raise LoadError(
         f"{checkpoint.name} needs about {_gib(need.total)} for a context of {least:,} (weights {_gib(need.weights)}, "

@@ -1,5 +1,6 @@
 """The whole engine against transformers' native models, on tiny checkpoints in the published layouts."""
 
+import json
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -120,3 +121,14 @@ def test_a_reply_that_crosses_the_longrope_switch(tmp_path, kind):
         for length in (switch, switch + 1, switch + 9, switch - 1):  # each finds the others in the cache
             planned = of_length(length)
             torch.testing.assert_close(backend.logits(planned, PIXELS), oracle.logits(planned, PIXELS), **CLOSE)
+
+
+def test_a_stored_head_wins_over_a_config_that_says_tied(tmp_path):
+    oracle = tiny_checkpoint("internvl-llama", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["llm_config"]["tie_word_embeddings"] = True
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with engine(oracle) as backend:
+        first, _ = two_turns(backend)
+        assert backend.prompter.decoder.tied
+        torch.testing.assert_close(backend.logits(first, PIXELS), oracle.logits(first, PIXELS), **CLOSE)

@@ -1,5 +1,6 @@
 """Requests on the real engine: caches, seeds, Stop, priorities and failures."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -207,8 +208,6 @@ def test_nothing_compiles_or_is_captured_after_loading(tmp_path, monkeypatch):
     from triton.runtime.jit import JITFunction
 
     def compiled():
-        import gc
-
         kernels = [each for each in gc.get_objects() if type(each) is JITFunction]
         return sum(len(caches[0]) for kernel in kernels for caches in kernel.device_caches.values())
 

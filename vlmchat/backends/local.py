@@ -43,6 +43,7 @@ class LocalBackend(Backend):
         with suppress(LoadError):  # `load` says so; the meter works even for a model that is too large
             self.context = memory.check(checkpoint, family, machine, settings, self.context)
         if not settings.context and self.context < family.context:
+            self.context = 1 << (self.context.bit_length() - 1)  # round, so that it does not follow every free megabyte
             self.notes = (f"The context is {self.context:,} tokens, as memory does not allow {family.context:,}.",)
         elif self.context > family.context:
             self.notes = (f"The model was trained on {family.context:,} tokens. Past that, its answers get worse.",)

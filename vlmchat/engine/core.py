@@ -24,6 +24,7 @@ from vlmchat.engine.vision import load_tower, tower_names
 from vlmchat.engine.weights import Weights
 from vlmchat.errors import LoadError
 from vlmchat.families.base import Family
+from vlmchat.memory import CPU_CHUNK, GPU_CHUNK
 from vlmchat.types import OnProgress, PixelSource, Plan, Progress, Sampling
 
 CACHED_CONTEXTS = 4  # prefixes are kept up to this many contexts' worth, where memory allows
@@ -110,13 +111,13 @@ class Engine:
 
     def _start(self) -> tuple[Runner, Limits]:
         path = PlainPath(self.decoder)
-        alone, shared = Stride(512, 1), Stride(128, 1)
+        alone, shared = Stride(CPU_CHUNK, 1), Stride(128, 1)
         if self.where.device.type == "cuda":
             # cuDNN's attention builds a new plan for each length, which takes longer than the attention itself.
             torch.backends.cuda.enable_cudnn_sdp(False)
             release_memory()
             path = self._tuned_path() or path
-            alone, shared = Stride(1024 if self.why_plain else 4096, 13), Stride(512, 4)
+            alone, shared = Stride(1024 if self.why_plain else GPU_CHUNK, 13), Stride(512, 4)
             self._warm_tower()
         features = Features(self.family, self.tower, CACHED_FEATURE_CONTEXTS * self.context)
         runner = Runner(path, features, self.slots)

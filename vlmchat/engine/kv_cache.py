@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-PAGE = 256  # tokens
+from vlmchat.memory import PAGE
+
 MOST_PREFIXES = 32
 
 

@@ -24,8 +24,10 @@ def load_decoder(
     spec: DecoderSpec, names: DecoderNames, weights: Weights, where: Placement, on_layer: Callable[[int], None]
 ) -> Decoder:
     embedding = weights.tensor(f"{names.embed}.weight", (spec.vocab, spec.hidden))
-    if spec.tied:
-        weights.ignore(f"{names.head}.")
+    tied = spec.tied
+    if tied and f"{names.head}.weight" in weights.names:  # a config may say tied only because that is the default
+        tied = torch.equal(embedding, weights.tensor(f"{names.head}.weight", embedding.shape))
+    if tied:
         head = embedding.to(where.staging)
     else:
         stored = weights.linear(names.head, spec.vocab, spec.hidden, False, where.staging)
@@ -35,7 +37,7 @@ def load_decoder(
     if where.tuned:
         head = functional.pad(head, (0, 0, 0, -spec.vocab % _HEAD_ROWS))
     head = head.to(where.device)
-    embedding = head if spec.tied else _place_embedding(embedding, where)
+    embedding = head if tied else _place_embedding(embedding, where)
     layers = []
     for index in range(spec.layers):
         layers.append(load_layer(spec, names, weights, where, index))

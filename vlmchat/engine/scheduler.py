@@ -88,7 +88,7 @@ class Scheduler:
         self._waiting: list[Job] = []
         self._running: list[_Running] = []
         self._in_flight: tuple[list[_Running], Tokens] | None = None
-        self._background_turn = time.monotonic()
+        self._held_since: float | None = None  # when background work began to wait for chats
         self._open = True
         self._thread = threading.Thread(target=self._work, name="vlmchat-engine", daemon=True)
         self._thread.start()
@@ -196,10 +196,11 @@ class Scheduler:
         background = [running for running in ready if running.job.priority != Priority.CHAT]
         chatting = any(running.job.priority == Priority.CHAT for running in self._running)
         if not chatting or not background:
-            self._background_turn = time.monotonic()
-        elif time.monotonic() - self._background_turn > _PATIENCE_S:
-            ready, self._background_turn = background, time.monotonic()
+            self._held_since = None
+        elif self._held_since and time.monotonic() - self._held_since > _PATIENCE_S:
+            ready, self._held_since = background, None
         else:
+            self._held_since = self._held_since or time.monotonic()
             ready = [running for running in ready if running not in background]
         if not ready:
             return False

@@ -85,7 +85,7 @@ class TunedPath(PlainPath):
             rows = slice(row, row := row + len(span.positions))
             lengths[rows], positions[rows] = np.arange(span.start, span.end) + 1, span.positions
             used = span.pages[: pages_for(span.end)]
-            pages[: len(used)] = [(page.data_ptr() - anchor) // self.dtype.itemsize for page in used]
+            pages[: len(used)] = [(page.data_ptr() - anchor) // (16 * self.dtype.itemsize) for page in used]
         last[0] = row - 1
         return torch.from_numpy(values)
 

@@ -1,8 +1,10 @@
 """Writing to the paged KV cache, and attending to it.
 
-A page table holds each page's distance in elements from one anchor tensor, so a captured graph can reach pages that
-were allocated after it. One kernel serves prefill and decode: a program takes the query heads that share a KV head,
-for one or more tokens of one sequence. When that gives too few programs, the keys are split among several.
+A page table holds each page's distance from one anchor tensor, so a captured graph can reach pages that were allocated
+after it. The unit is 16 elements, which shows the compiler that pages are aligned.
+
+One kernel serves prefill and decode: a program takes the query heads that share a KV head, for one or more tokens
+of one sequence. When that gives too few programs, the keys are split among several.
 """
 
 from __future__ import annotations
@@ -48,7 +50,7 @@ def _rotate_and_store(
     mask = inside & (head < heads + 2 * kv_heads)
     length = tl.load(lengths_ptr + row)
     token = tl.maximum(length - 1, 0)
-    cache = anchor_ptr + tl.multiple_of(tl.load(table_ptr + row * table_stride + token // page), 16)
+    cache = anchor_ptr + tl.load(table_ptr + row * table_stride + token // page) * 16
     await_inputs(overlap)
     source = qkv_ptr + row * width + head * dim + d
     low = load_sum(source, mask, tl.num_programs(0) * width, parts)
@@ -79,7 +81,7 @@ def _attend_to_blocks(
     inside = (d < dim)[None, :]
     for block in range(first, end):
         start = block * block_keys
-        offset = tl.multiple_of(tl.load(table_ptr + start // page), 16) + start % page * dim
+        offset = tl.load(table_ptr + start // page) * 16 + start % page * dim
         pointers = keys_ptr + offset + (n[:, None] * dim + d[None, :])
         keys = tl.load(pointers) if dim == q.shape[1] else tl.load(pointers, inside, other=0.0)
         scores = tl.dot(q, tl.trans(keys))
@@ -168,7 +170,7 @@ def attend(card: Card, spec: DecoderSpec, q: Tensor, index: int, paging: Paging,
     rows, group = len(q), spec.heads // spec.kv_heads
     one_each = rows == len(paging.table)
     queries = max(16 if one_each else 64, triton.next_power_of_2(group))
-    stages = 7 if one_each else 5  # looking a page up takes every other stage
+    stages = 7 if one_each and card.roomy else 5  # looking a page up takes every other stage
     tokens = 1 if one_each else queries // group
     tiles = triton.cdiv(rows, tokens)
     splits = min(max(2 * card.processors // (tiles * spec.kv_heads), 1), _MOST_SPLITS) if split else 1

@@ -1,0 +1,129 @@
+"""Real SmolVLM on the CPU, beside stock transformers. Each runs in a process of its own, for its peak memory.
+
+    python -m benchmarks.cpu [--model NAME] [--awq FOLDER]
+
+With no --awq, the model is quantized first, which takes some minutes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import psutil
+from PIL import Image
+from skimage import data
+
+from benchmarks.workload import loaded, median, print_table, timed
+from vlmchat import hardware
+
+QUESTION, REPLY, FOLLOW_UP = "Describe both images in detail.", 64, "Which one shows an animal?"
+REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    first_turn_s: float
+    follow_up_s: float
+    tokens_per_s: float
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
+    parser.add_argument("--awq", help="the same model as `vlmchat quantize` wrote it")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        awq = args.awq or f"{scratch}/awq"
+        if not args.awq:
+            subprocess.run([sys.executable, "-m", "vlmchat", "quantize", "--model", args.model, "-o", awq], check=True)
+        runs = {"transformers": (stock, args.model), "vlmchat": (ours, args.model), "vlmchat, AWQ": (ours, awq)}
+        results = {name: apart(*run) for name, run in runs.items()}
+    base, rows = results["transformers"][0], []
+    for name, (result, peak) in results.items():
+        first, follow_up, speed = astuple(result)
+        waits = [
+            f"{first:.2f} ({base.first_turn_s / first:.2f}x)",
+            f"{follow_up:.3f} ({base.follow_up_s / follow_up:.1f}x)",
+        ]
+        rows.append([name, *waits, f"{speed:.1f} ({speed / base.tokens_per_s:.2f}x)", f"{peak / 2**20:,.0f}"])
+    print(f"{args.model} on {hardware.detect('cpu').name}, {psutil.cpu_count()} threads\n")
+    print_table(["Path", "First token, s", "Follow-up's first token, s", "Decode, tokens/s", "Peak memory, MiB"], rows)
+
+
+def apart(run: Callable[[str], Result], name: str) -> tuple[Result, int]:
+    """The result, and the largest resident size of the process that gave it, loading included."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        process = psutil.Process(pool.submit(_pid).result())
+        future, peak = pool.submit(run, name), 0
+        while not future.done():
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+        return future.result(), peak
+
+
+def ours(name: str) -> Result:
+    images: list[Any] = photos()
+    greedy = {"temperature": 0, "repetition_penalty": 1}
+    with loaded(name, device="cpu") as bench:
+        runs = []
+        for _ in range(REPEATS + 1):
+            chat = bench.chat()
+            first = timed(chat, QUESTION, images, detail=1, max_tokens=REPLY, **greedy)
+            second = timed(chat, FOLLOW_UP, max_tokens=1, **greedy)
+            runs.append(Result(first.first_token_s, second.first_token_s, first.done.tokens_per_s))
+    return _middle(runs[1:])
+
+
+def stock(name: str) -> Result:
+    """The documented way: the processor and `generate` on the whole conversation, in the quicker dtype."""
+    import transformers
+
+    dtype = "bfloat16" if hardware.detect("cpu").native_bfloat16 else "float32"
+    model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype)
+    processor = transformers.AutoProcessor.from_pretrained(name, size={"longest_edge": 512})
+    images = photos()
+    opening = f"<|im_start|>User: Image 1: <image>\nImage 2: <image>\n{QUESTION}<end_of_utterance>\nAssistant:"
+
+    def generate(text: str, tokens: int) -> tuple[str, list[float]]:
+        """The reply, and how long after the call each token came."""
+        started, times = time.perf_counter(), []
+
+        def note(_: Any, scores: Any) -> Any:
+            times.append(time.perf_counter() - started)
+            return scores
+
+        inputs = processor(text=text, images=images, return_tensors="pt")
+        ids = model.generate(**inputs, do_sample=False, max_new_tokens=tokens, logits_processor=[note])
+        return processor.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True), times
+
+    runs = []
+    for _ in range(REPEATS + 1):
+        reply, times = generate(opening, REPLY)
+        _, [wait] = generate(f"{opening}{reply}<end_of_utterance>\nUser: {FOLLOW_UP}<end_of_utterance>\nAssistant:", 1)
+        runs.append(Result(times[0], wait, (len(times) - 1) / (times[-1] - times[0])))
+    return _middle(runs[1:])
+
+
+def photos() -> list[Image.Image]:
+    return [Image.fromarray(data.chelsea()), Image.fromarray(data.coffee())]
+
+
+def _middle(runs: list[Result]) -> Result:
+    return Result(*(median(column.__getitem__, len(runs)) for column in zip(*map(astuple, runs), strict=True)))
+
+
+def _pid() -> int:
+    return psutil.Process().pid
+
+
+if __name__ == "__main__":
+    main()
