@@ -14,9 +14,10 @@ from vlmchat import families
 from vlmchat.chat import Chat
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.cli import main
+from vlmchat.engine.awq import PackedWeight
 from vlmchat.engine.quantize import convert, search
 from vlmchat.engine.quantize.calibration import _conversation
-from vlmchat.engine.quantize.rounding import clipped, rounded
+from vlmchat.engine.quantize.rounding import clipped, round_to_int4, rounded
 from vlmchat.engine.weights import Weights
 from vlmchat.errors import InputError
 from vlmchat.model import Model
@@ -50,9 +51,8 @@ def test_scaling_and_writing_keep_the_models_function(kind, tmp_path, monkeypatc
         return tie(torch.randn(weight.shape[1], generator=draws).exp())
 
     monkeypatch.setattr(search, "_best_scales", any_scales)
-    monkeypatch.setattr(convert, "clip_layer", lambda layer, *_: layer)
-    monkeypatch.setattr(convert, "round_to_int4", lambda weight, _, bias: {"weight": weight, "bias": bias})
-    monkeypatch.setattr(convert, "pack_gemm", lambda parts: {k: v for k, v in parts.items() if v is not None})
+    monkeypatch.setattr(convert, "round_to_int4", lambda weight, *_: PackedWeight(weight, weight, weight))
+    monkeypatch.setattr(convert, "pack_gemm", lambda w: {"weight": w.q} | ({} if w.bias is None else {"bias": w.bias}))
     output = quantize(oracle.folder, tmp_path / "out")
     assert Weights(output, None).names == Weights(oracle.folder, None).names
     assert error(oracle, output) < 0.005
@@ -80,7 +80,7 @@ def test_the_search_beats_plain_rounding(kind, device, tmp_path, monkeypatch):
     oracle = tiny_checkpoint(kind, tmp_path / "source", outliers=True)
     searched = error(oracle, quantize(oracle.folder, tmp_path / "searched", device))
     monkeypatch.setattr(convert, "scale_layer", lambda layer, _, x, __: (layer, x))
-    monkeypatch.setattr(convert, "clip_layer", lambda layer, *_: layer)
+    monkeypatch.setattr(convert, "round_to_int4", lambda weight, x, *rest: round_to_int4(weight, x * 0, *rest))
     assert searched < error(oracle, quantize(oracle.folder, tmp_path / "rounded", device))
 
 
@@ -104,6 +104,17 @@ def test_autoawq_reads_the_tensors_as_the_engine_does(tmp_path):
         x = torch.randn(1, 2, inputs, generator=torch.Generator().manual_seed(0))
         expected = torch.nn.functional.linear(x, ours.dequantize(), ours.bias.float() if "bias" in state else None)
         assert (theirs(x).float() - expected).norm() < 0.005 * expected.norm()
+
+
+def test_later_columns_make_up_for_earlier_ones_on_inputs_never_seen():
+    draws = torch.Generator().manual_seed(0)
+    weight, mixing = torch.randn(32, 192, generator=draws), torch.randn(24, 192, generator=draws)
+    seen, unseen = torch.randn(2, 300, 24, generator=draws) @ mixing + torch.randn(2, 300, 192, generator=draws)
+    plain, better = (
+        unseen @ (w - weight).T for w in (rounded(weight, 64), round_to_int4(weight, seen, 64).dequantize())
+    )
+    assert better.norm() < 0.7 * plain.norm()
+    assert torch.equal(round_to_int4(weight, seen * 0, 64).dequantize(), rounded(weight, 64))
 
 
 def test_clipping_lowers_the_error_of_the_product():

@@ -45,7 +45,7 @@ def test_it_names_the_subjects_that_the_original_names(awq, smolvlm, subject):
         assert named(Chat(model).ask("What is this?", [PHOTOS[subject]], detail=1, max_tokens=16).text) == [subject]
 
 
-@pytest.mark.parametrize("pair", [("cat", "coffee"), ("coffee", "cat")])
+@pytest.mark.parametrize("pair", [("cat", "coffee"), ("coffee", "cat"), ("cat", "rocket")])
 def test_it_names_both_images_in_one_turn_and_across_turns(awq, pair):
     assert [ask(Chat(awq), number, pair) for number in (1, 2)] == [[subject] for subject in pair]
     chat = Chat(awq)

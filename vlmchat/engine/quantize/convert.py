@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vlmchat.engine.awq import pack_gemm
+from vlmchat.engine.awq import PackedWeight, pack_gemm
 from vlmchat.engine.decoder import Layer
 from vlmchat.engine.failures import is_out_of_memory
 from vlmchat.engine.linear import Linear
@@ -19,7 +19,7 @@ from vlmchat.engine.quantize.calibration import calibrate
 from vlmchat.engine.quantize.output import ShardWriter, copy_companions, new_folder, write_json
 from vlmchat.engine.quantize.pictures import choose_pictures
 from vlmchat.engine.quantize.rounding import round_to_int4
-from vlmchat.engine.quantize.search import clip_layer, dense, run_layer, scale_layer
+from vlmchat.engine.quantize.search import Inputs, dense, run_layer, scale_layer
 from vlmchat.engine.vision import load_tower
 from vlmchat.engine.weights import Weights
 from vlmchat.errors import InputError, OutOfMemoryError, VlmchatError
@@ -105,10 +105,9 @@ def _convert(
         inputs = run_layer(layer, batch.step, batch.residual)
         if index < len(batch.deep):
             batch.residual.add_(batch.deep[index])
-        layer, inputs = scale_layer(layer, batch.step, inputs, group_size)
-        tensors = _layer_tensors(clip_layer(layer, batch.step, inputs, group_size), spec, names, group_size)
-        if not all(tensor.isfinite().all() for tensor in (batch.residual, *tensors.values())):
-            raise VlmchatError(f"Layer {index} gives numbers that are not finite. Download the checkpoint again.")
+        _require_finite(index, [batch.residual])
+        tensors = _layer_tensors(*scale_layer(layer, batch.step, inputs, group_size), spec, names, group_size)
+        _require_finite(index, tensors.values())
         writer.add({names.layer.format(index) + name: tensor for name, tensor in tensors.items()})
 
     layers = names.layer.partition("{")[0]
@@ -119,8 +118,15 @@ def _convert(
     return _outermost_modules(matrices, layers)
 
 
-def _layer_tensors(layer: Layer, spec: DecoderSpec, names: DecoderNames, group_size: int) -> dict[str, Tensor]:
-    """The loader's fusing and reordering, undone."""
+def _require_finite(layer: int, tensors: Iterable[Tensor]) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise VlmchatError(f"Layer {layer} gives numbers that are not finite. Download the checkpoint again.")
+
+
+def _layer_tensors(
+    layer: Layer, x: Inputs, spec: DecoderSpec, names: DecoderNames, group_size: int
+) -> dict[str, Tensor]:
+    """Rounded, with the loader's fusing and reordering undone."""
     norms = {
         names.attention_norm: layer.attention_norm,
         names.mlp_norm: layer.mlp_norm,
@@ -129,20 +135,23 @@ def _layer_tensors(layer: Layer, spec: DecoderSpec, names: DecoderNames, group_s
     }
     tensors = {f"{module}.weight": weight.half() for module, weight in norms.items() if weight is not None}
 
-    def pack(
-        linear: Linear, modules: tuple[str, ...], sizes: tuple[int, ...] = (), order: Tensor | None = None
-    ) -> None:
-        on_disk = torch.arange(linear.out_features) if order is None else order.argsort()
-        for module, rows in zip(modules, on_disk.split(sizes) if len(modules) > 1 else [on_disk], strict=True):
+    def pack(linear: Linear, inputs: Tensor, modules: dict[str, Tensor | slice], unclipped_rows: int = 0) -> None:
+        whole = round_to_int4(dense(linear).weight, inputs, group_size, unclipped_rows)
+        for module, rows in modules.items():
             bias = None if linear.bias is None else linear.bias[rows]
-            packed = pack_gemm(round_to_int4(dense(linear).weight[rows], group_size, bias))
+            packed = pack_gemm(PackedWeight(whole.q[rows], whole.zeros[rows], whole.scales[rows], bias))
             tensors.update({f"{module}.{suffix}": tensor for suffix, tensor in packed.items()})
 
+    def parts(modules: tuple[str, ...], sizes: tuple[int, ...], order: Tensor | None) -> dict[str, Tensor | slice]:
+        on_disk = torch.arange(sum(sizes)) if order is None else order.argsort()
+        return dict(zip(modules, on_disk.split(sizes) if len(modules) > 1 else [on_disk], strict=True))
+
     q, kv = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
-    pack(layer.qkv, names.qkv, (q, kv, kv), qkv_order(spec, names))
-    pack(layer.out, (names.out,))
-    pack(layer.gate_up, names.gate_up, (spec.mlp, spec.mlp), gate_up_order(spec))
-    pack(layer.down, (names.down,))
+    # q and k are not clipped: what an error in one costs depends on the other.
+    pack(layer.qkv, x.qkv, parts(names.qkv, (q, kv, kv), qkv_order(spec, names)), unclipped_rows=q + kv)
+    pack(layer.out, x.out, {names.out: slice(None)})
+    pack(layer.gate_up, x.gate_up, parts(names.gate_up, (spec.mlp, spec.mlp), gate_up_order(spec)))
+    pack(layer.down, x.down, {names.down: slice(None)})
     return tensors
 
 

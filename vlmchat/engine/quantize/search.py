@@ -15,7 +15,7 @@ from torch import Tensor
 from vlmchat.engine.decoder import Layer
 from vlmchat.engine.linear import Dense, Linear
 from vlmchat.engine.plain import PlainStep
-from vlmchat.engine.quantize.rounding import clipped, rounded
+from vlmchat.engine.quantize.rounding import rounded
 
 _STEPS = 20  # exponents tried are 0, 1/20, ... 19/20
 _STRIDE = 3  # every third is tried first, and then the best one's neighbours
@@ -74,22 +74,6 @@ def scale_layer(layer: Layer, step: PlainStep, x: Inputs, group_size: int) -> tu
         down=Dense(down.weight * s_down),
     )
     return scaled, Inputs(x.qkv / s_qkv, x.out / s_out, x.gate_up / s_gate_up, x.down / s_down)
-
-
-def clip_layer(layer: Layer, step: PlainStep, x: Inputs, group_size: int) -> Layer:
-    """q and k are left alone: what an error in one costs depends on the other."""
-
-    def clip(linear: Linear, inputs: Tensor, first_row: int = 0) -> Dense:
-        kept, rest = dense(linear).weight.tensor_split([first_row])
-        return Dense(torch.cat((kept, clipped(rest, inputs, group_size))), linear.bias)
-
-    return replace(
-        layer,
-        qkv=clip(layer.qkv, x.qkv, (step.spec.heads + step.spec.kv_heads) * step.spec.head_dim),
-        out=clip(layer.out, x.out),
-        gate_up=clip(layer.gate_up, x.gate_up),
-        down=clip(layer.down, x.down),
-    )
 
 
 def dense(linear: Linear) -> Dense:
