@@ -64,6 +64,11 @@ def test_a_phone_video_is_upright():
     assert near(picture.image.getpixel((40, 8)), COLORS[0], 12)  # a quarter turn clockwise
 
 
+def test_metadata_in_another_encoding_is_no_obstacle():
+    data = video(RAMP[:2], "avi", "mpeg4")
+    assert len(list(read_frames(data.replace(b"Lavf", "视频".encode("gbk")), 2))) == 2 and b"Lavf" in data
+
+
 def test_wide_pixels_are_made_square():
     assert next(read_frames(video(RAMP[:2], aspect=Fraction(3, 2)), 1)).image.size == (96, 48)
 

@@ -57,7 +57,9 @@ def _video_frames(data: bytes, name: str, count: int) -> Iterator[Picture]:
     import av
 
     options = {"protocol_whitelist": "none", "max_pixels": str(_MAX_FRAME_PIXELS)}
-    with av.open(io.BytesIO(data), "r", format_of(data), options, metadata_errors="replace") as container:
+    # Before PyAV 19, a title that is not UTF-8 is an error unless this is given.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    with av.open(io.BytesIO(data), "r", format_of(data), options, **lenient) as container:
         stream: Any = container.streams.best("video")
         if stream is None:
             raise InputError(f"{name} has no picture in it. Attach a video or an image.")
