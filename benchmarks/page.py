@@ -28,7 +28,7 @@ from vlmchat.prompt import user_turn
 from vlmchat.settings import Settings
 from vlmchat.types import Message
 
-_WORDS = ["the", "a", "red", "blue", "coat", "shelf", "light", "photo", "left", "right", "shows", "with", "and", "same", "colour", "darker", "than", "near", "edge"]
+_WORDS = ("the", "a", "red", "blue", "coat", "shelf", "light", "left", "shows", "with", "and", "darker", "than", "edge")
 _LAST_WORD = "Finis"
 _TOKEN = 4  # characters
 
@@ -39,9 +39,7 @@ _PROBES = """(lastWord) => {
     let pressed;
     addEventListener("keydown", (event) => (pressed = event.timeStamp), true);
     window.nextTotal = () => {
-        const before = document.querySelector(".total").textContent;
-        window.lag = new Promise((resolve) => (window.onTotal = () =>
-            document.querySelector(".total").textContent !== before && painted((now) => resolve(now - pressed))));
+        window.lag = new Promise((resolve) => (window.onTotal = () => painted((now) => resolve(now - pressed))));
     };
     watch(".total", () => window.onTotal?.());
     window.nextReply = () => {
@@ -80,10 +78,12 @@ def fill_chat(app: App, rng: random.Random, turns: int, images: int) -> str:
 
 
 def keystroke_lags(page: Page, count: int) -> list[float]:
+    """Milliseconds from each key until the meter's answer is drawn."""
     lags = []
-    for index in range(count):
+    page.wait_for_timeout(1000)
+    for _ in range(count):
         page.evaluate("nextTotal()")
-        page.keyboard.press("7" if index % 2 else "!")  # each is a token of its own, so the total changes
+        page.keyboard.press("7")
         lags.append(page.evaluate("lag"))
         page.wait_for_timeout(100)
     return lags

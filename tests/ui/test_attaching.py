@@ -36,7 +36,8 @@ def shown(page, index):
     picture.scroll_into_view_if_needed()
     data = picture.evaluate("""async (img) => {
         await img.decode();
-        const canvas = Object.assign(document.createElement("canvas"), {width: img.naturalWidth, height: img.naturalHeight});
+        const canvas = document.createElement("canvas");
+        [canvas.width, canvas.height] = [img.naturalWidth, img.naturalHeight];
         canvas.getContext("2d").drawImage(img, 0, 0);
         return canvas.toDataURL().split(",")[1];
     }""")

@@ -63,7 +63,7 @@ def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_pat
         page = open_page(server.url)
         page.set_default_timeout(SLOW_MS)
         page.get_by_label("Search chats").fill("great detail")
-        page.locator(".chat-row .title", has_text="Describe the animal").click()
+        page.locator(".chat-row .title", has_text="in great detail").click()
         expect(page.locator("#message")).to_have_value("Typed while the server was away")
         expect(page.locator(".user .branches")).to_have_text("2 / 2")
         saved = page.locator(".reply").last.inner_text()

@@ -57,7 +57,8 @@ def assign(info: dict[str, Any], index: int | None, image: int) -> dict[str, Any
 def _box_view(stored: dict[str, Any], sizes: dict[str, list[int]]) -> dict[str, Any]:
     image, fractions = stored["image"] and int(stored["image"]), None
     if image:
-        layout = ImageLayout(1, 1, 1, 1, *sizes[str(image)], image_tokens=0)  # type: ignore[misc]
+        width, height = sizes[str(image)]
+        layout = ImageLayout(1, 1, 1, 1, width, height, 0)
         fractions = Box("", stored["corners"], (0, 0), stored["scale"]).fractions(layout)
     return {
         "label": str(stored["label"]),

@@ -26,7 +26,7 @@ class Draft:
     @classmethod
     def parse(cls, data: Any) -> Draft:
         draft, aside = _parse(data), field(data, "aside", dict, None)
-        return replace(draft, editing=field(data, "editing", int, None), aside=aside and _parse(aside))
+        return replace(draft, editing=field(data, "editing", int, None), aside=_parse(aside) if aside else None)
 
     @classmethod
     def load(cls, store: Store, owner: str, chat: str | None) -> Draft:

@@ -55,7 +55,7 @@ def cost_view(image: PlacedImage) -> dict[str, Any]:
 
 def _message(stored: StoredMessage, numbers: tuple[int, ...]) -> dict[str, Any]:
     message = stored.message
-    view = {
+    view: dict[str, Any] = {
         "id": stored.id,
         "role": message.role,
         "text": message.text,

@@ -23,7 +23,7 @@ const ICONS = {
 export const root = () => document.getElementById("vlmchat");
 export const number = (value, digits = 0) =>
   value.toLocaleString(language(), { minimumFractionDigits: digits, maximumFractionDigits: digits });
-export const gigabytes = (bytes) => `${number(bytes / 2 ** 30, 1)} GiB`;
+export const gigabytes = (bytes) => (bytes < 2 ** 27 ? `${number(bytes / 2 ** 20)} MiB` : `${number(bytes / 2 ** 30, 1)} GiB`);
 
 /** h("button.btn", {onclick, "aria-label": "…"}, ...children). Null and false are skipped everywhere. */
 export function h(selector, attributes = {}, ...children) {
