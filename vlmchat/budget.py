@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
+from typing import Any
 
 from vlmchat.errors import InputError
 from vlmchat.prompt import plan, review
@@ -120,6 +121,16 @@ def apply_fix(prompt: Prompt, fix: Fix) -> Prompt:
         gone = tuple(replace(message, left_out=True) for message in prompt.messages[: fix.value])
         return replace(prompt, messages=gone + prompt.messages[fix.value :])
     return prompt
+
+
+def as_json(budget: Budget) -> dict[str, Any]:
+    """The budget as the command line and the API give it."""
+    totals = {name: getattr(budget, name) for name in ("prompt_tokens", "reply_tokens", "context", "fits", "exact")}
+    return totals | {
+        "images": [asdict(image) for image in budget.images],
+        "fixes": [asdict(fix) for fix in budget.fixes],
+        "notices": [notice.text for notice in budget.notices],
+    }
 
 
 def explain(budget: Budget) -> str:

@@ -15,7 +15,7 @@ def test_json_has_the_promised_keys(run, folder, photo):
     images = budget.pop("images")
     assert result.status == 0
     assert budget.pop("prompt_tokens") > sum(image["total_tokens"] for image in images)
-    assert budget == {"reply_tokens": 1024, "context": 8192, "fits": True, "exact": True, "fixes": []}
+    assert budget == {"reply_tokens": 1024, "context": 8192, "fits": True, "exact": True, "fixes": [], "notices": []}
     keys = ("number", "name", "width", "height", "detail", "tiles", "image_tokens", "total_tokens")
     assert images == [
         dict(zip(keys, (1, "4032x3024", 4032, 3024, 12, 13, 3328, 3340), strict=True)),

@@ -1,13 +1,13 @@
-"""A reply in OpenAI's shapes, whole or in chunks, and a budget in the shape that `vlmchat budget` prints."""
+"""A reply in OpenAI's shapes, whole or in chunks."""
 
 from __future__ import annotations
 
 import time
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from vlmchat.types import Budget, Done
+from vlmchat.types import Done
 
 Json = dict[str, Any]
 
@@ -33,15 +33,6 @@ class Completion:
 
     def _frame(self, kind: str, choices: list[Json], **more: Json) -> Json:
         return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices, **more}
-
-
-def budget_body(budget: Budget) -> Json:
-    totals = {name: getattr(budget, name) for name in ("prompt_tokens", "reply_tokens", "context", "fits", "exact")}
-    return totals | {
-        "images": [asdict(image) for image in budget.images],
-        "fixes": [asdict(fix) for fix in budget.fixes],
-        "notices": [notice.text for notice in budget.notices],
-    }
 
 
 def _choice(done: Done | None, **content: Any) -> Json:

@@ -19,10 +19,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from vlmchat.api.completion import Completion, Json, budget_body
+from vlmchat.api.completion import Completion, Json
 from vlmchat.api.failures import ApiError
 from vlmchat.api.schema import parse
 from vlmchat.api.turn import Turn, check_name, prepare
+from vlmchat.budget import as_json
 from vlmchat.model import Model
 from vlmchat.types import Delta, Done
 
@@ -114,7 +115,7 @@ class _Api:
     async def price(self, request: Request, send: Send) -> None:
         asked = await self._in_thread(parse, await _read_body(request))
         turn = await self._in_thread(lambda: prepare(asked, self._current_model()))
-        await _send_json(request, send, budget_body(turn.budget))
+        await _send_json(request, send, as_json(turn.budget))
 
     async def complete(self, request: Request, send: Send) -> None:
         asked = await self._in_thread(parse, await _read_body(request))

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from vlmchat.cli.budget import as_json
+from vlmchat.budget import as_json
 from vlmchat.cli.options import add_model_options, add_prompt_options
 from vlmchat.cli.question import read_question
 from vlmchat.cli.terminal import load_model, print_json, printable, say

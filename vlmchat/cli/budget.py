@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 import unicodedata
-from dataclasses import asdict
-from typing import Any
 
-from vlmchat.budget import explain
+from vlmchat.budget import as_json, explain
 from vlmchat.cli.options import add_model_options, add_prompt_options
 from vlmchat.cli.question import read_question
 from vlmchat.cli.terminal import print_json, printable
@@ -36,11 +34,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(printable("\n\n".join(filter(None, (shown, _table(budget), _verdict(budget))))))
     return 0 if budget.fits else OverBudgetError.exit_status
-
-
-def as_json(budget: Budget) -> dict[str, Any]:
-    totals = {key: getattr(budget, key) for key in ("prompt_tokens", "reply_tokens", "context", "fits", "exact")}
-    return totals | {"fixes": [asdict(fix) for fix in budget.fixes], "images": [asdict(i) for i in budget.images]}
 
 
 def _size(text: str) -> ImageRef:
