@@ -52,8 +52,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         name = args.model or str(write_random("internvl2-8b", scratch))
         release_memory()
+        started = time.perf_counter()
         with loaded(name, context=CONTEXT) as bench:
-            print(", ".join(bench.backend.describe().values()), f"torch {torch.__version__}", sep="; ", end="\n\n")
+            facts = ", ".join(bench.backend.describe().values())
+            print(f"{facts}; torch {torch.__version__}; loaded in {time.perf_counter() - started:.0f} s\n")
             chat = bench.chat()
             text = question(chat, PROMPT, images, detail=DETAIL)
             family, plan = bench.backend.prompter, chat.budget(text, images, detail=DETAIL).plan

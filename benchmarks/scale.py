@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import tempfile
+from typing import Any
 
 import torch
 
@@ -19,11 +20,12 @@ from vlmchat.images import Picture
 from vlmchat.settings import Settings
 
 GIB, REPLY = 2**30, 128
-FAMILIES = (  # shape, whether it is stored as AWQ, how it is quantized on loading, detail
-    ("internvl2-8b", True, None, 12),
-    ("qwen2.5-vl-7b", True, None, 12),
-    ("phi-3.5-vision", False, None, 16),
-    ("phi-3.5-vision", False, "nf4", 16),
+FAMILIES: tuple[tuple[str, bool, int, dict[str, Any]], ...] = (  # shape, stored as AWQ, detail, settings
+    ("internvl2-8b", True, 12, {}),
+    ("internvl2-8b", True, 12, {"kernels": "plain"}),
+    ("qwen2.5-vl-7b", True, 12, {}),
+    ("phi-3.5-vision", False, 16, {}),
+    ("phi-3.5-vision", False, 16, {"quantize": "nf4"}),
 )
 
 
@@ -54,18 +56,18 @@ def growth(name: str) -> None:
 
 def families(scratch: str) -> None:
     images, written, rows = [photo(1), photo(2, (1344, 1792))], {}, []
-    for shape, awq, quantize, detail in FAMILIES:
+    for shape, awq, detail, settings in FAMILIES:
         if shape not in written:
             written[shape] = str(write_random(shape, f"{scratch}/{shape}", awq))
         release_memory()
-        with loaded(written[shape], context=8192, quantize=quantize) as bench:
+        with loaded(written[shape], context=8192, **settings) as bench:
             turn, peak = one_turn(bench, images, 8192 - REPLY, detail)
             family, facts = bench.backend.prompter, bench.backend.describe()
-            estimate = memory.estimate(family.checkpoint, family, hardware.detect(), Settings(quantize=quantize), 8192)
+            estimate = memory.estimate(family.checkpoint, family, hardware.detect(), Settings(**settings), 8192)
             error = bench.backend.check_kernels()
         speed = [f"{turn.first_token_s * 1e3:.0f}", f"{turn.done.tokens_per_s:.0f}"]
         sizes = [f"{peak / GIB:.2f}", f"{estimate.total / GIB:.2f} ({estimate.total / peak - 1:+.0%})"]
-        rows.append([shape, facts["weights"], facts["kernels"] if error is None else f"{error:.4f}", *speed, *sizes])
+        rows.append([shape, facts["weights"], facts["kernels"] if error is None else f"{error:.1%}", *speed, *sizes])
     header = ["Shape", "Weights", "Tuned against plain", "First token, ms", "Decode, tokens/s", "Peak, GiB", "Estimate"]
     print_table(header, rows)
 

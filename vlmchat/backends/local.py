@@ -15,6 +15,7 @@ from vlmchat.checkpoint import Checkpoint
 from vlmchat.errors import GenerationError, InputError, LoadError
 from vlmchat.families.base import Family
 from vlmchat.hardware import Machine
+from vlmchat.memory import Estimate
 from vlmchat.settings import Settings
 from vlmchat.types import Delta, OnProgress, PixelSource, Plan, Sampling
 
@@ -140,7 +141,7 @@ class LocalBackend(Backend):
             raise GenerationError(f"{self.name} was unloaded. Send the message again.")
         return self._loaded
 
-    def _estimate(self, tokens: int) -> memory.Estimate:
+    def _estimate(self, tokens: int) -> Estimate:
         return memory.estimate(self._checkpoint, self.prompter, self._machine, self._settings, tokens)
 
     def _submit(self, request: Request, probe: Callable[..., Any] | None = None) -> Job:

@@ -18,7 +18,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vlmchat.engine.decoder import Layer
-from vlmchat.engine.kernels.card import Card, await_inputs, load_sum
+from vlmchat.engine.kernels.card import Card, await_inputs, launch_next, load_sum
 from vlmchat.engine.kv_cache import PAGE
 from vlmchat.families.spec import DecoderSpec
 
@@ -52,6 +52,7 @@ def _rotate_and_store(
     token = tl.maximum(length - 1, 0)
     cache = anchor_ptr + tl.load(table_ptr + row * table_stride + token // page) * 16
     await_inputs(overlap)
+    launch_next(overlap)
     source = qkv_ptr + row * width + head * dim + d
     low = load_sum(source, mask, tl.num_programs(0) * width, parts)
     high = load_sum(source + dim // 2, mask, tl.num_programs(0) * width, parts)
@@ -116,6 +117,7 @@ def _attend(
     table_ptr += tile * table_stride
     keys_ptr = anchor_ptr + (layer * 2 * kv_heads + kv_head) * page * dim
     await_inputs(overlap)
+    launch_next(overlap)
     mask = real[:, None] & (d < dim)[None, :]
     q = tl.load(q_ptr + query[:, None] * dim + d[None, :], mask, other=0.0)
     total = tl.zeros((block_queries, block_dim), tl.float32)
@@ -143,6 +145,7 @@ def _merge(
 ):  # fmt: skip
     query, s, d = tl.program_id(0), tl.arange(0, block_splits), tl.arange(0, block_dim)
     await_inputs(overlap)
+    launch_next(overlap)
     levels = tl.load(levels_ptr + query * splits + s, s < splits, other=-float("inf"))
     mask = (s < splits)[:, None] & (d < dim)[None, :]
     parts = tl.load(parts_ptr + (query * splits + s)[:, None] * dim + d[None, :], mask, other=0.0)

@@ -39,6 +39,12 @@ def await_inputs(overlap: tl.constexpr):
     """Before this, a kernel may only read what no kernel of the same pass writes."""
     if overlap:
         gdc_wait()
+
+
+@triton.jit
+def launch_next(overlap: tl.constexpr):
+    """A kernel that fills the GPU calls this late, or the next one's blocks would crowd onto the few free places."""
+    if overlap:
         gdc_launch_dependents()
 
 

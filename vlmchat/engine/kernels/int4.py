@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vlmchat.engine.kernels.card import Card, await_inputs
+from vlmchat.engine.kernels.card import Card, await_inputs, launch_next
 from vlmchat.engine.linear import Int4
 
 MOST_ROWS = 64
@@ -67,6 +67,7 @@ def _multiply(
             partial = tl.dot(_steps(words, zero, 4 * j, x.dtype, on_gpu), x, partial)
             if (j + 1) * 32 % group_size == 0:
                 total += partial * scale
+    launch_next(overlap)
     n += strip * 128
     if bias_ptr is not None:
         total += tl.load(bias_ptr + n, (n < outputs) & (part == 0), other=0.0).to(tl.float32)[:, None]
@@ -96,8 +97,9 @@ def _unpack(words_ptr, groups_ptr, out_ptr, outputs, inputs, group_size: tl.cons
 def multiply(card: Card, x: Tensor, linear: Int4, gated: bool = False) -> Tensor:
     """float32 [parts, rows, outputs], split along the inputs to fill the GPU. `gated` gives silu(gate) * up, whole."""
     rows, (strips, in_tiles) = len(x), linear.words.shape[:2]
-    few = rows <= 16
-    wanted = 1 if gated else min((3 if few else 2) * card.processors // strips, in_tiles // 4, 16)
+    # With a stated register limit, ptxas uses more registers than it otherwise would, and the loop is shorter.
+    tuning = {"stages": 4, "maxnreg": 128} if rows <= 16 else {"stages": 3}
+    wanted = 1 if gated else min(2 * card.processors // strips, in_tiles // 4, 16)
     share = triton.cdiv(in_tiles, max(wanted, 1))
     parts = triton.cdiv(in_tiles, share)
     if gated:
@@ -108,7 +110,7 @@ def multiply(card: Card, x: Tensor, linear: Int4, gated: bool = False) -> Tensor
         x, linear.words, linear.groups.view(torch.int32), linear.bias, out,
         rows, linear.out_features, linear.in_features, in_tiles, share,
         linear.group_size, linear.in_features % 128 > 0, max(_FEWEST_ROWS, triton.next_power_of_2(rows)), gated,
-        4 if few else 3, card.capability > 0, **card.launch,
+        on_gpu=card.capability > 0, **tuning, **card.launch,
     )  # fmt: skip
     return out
 

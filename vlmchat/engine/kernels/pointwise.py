@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vlmchat.engine.kernels.card import Card, await_inputs, load_sum
+from vlmchat.engine.kernels.card import Card, await_inputs, launch_next, load_sum
 
 
 @triton.jit
@@ -27,6 +27,7 @@ def _add_norm(
     mask, at = columns < width, tl.program_id(0) * width + columns
     weight = tl.load(weight_ptr + columns, mask, other=0.0)
     await_inputs(overlap)
+    launch_next(overlap)
     x = tl.load(residual_ptr + at, mask, other=0.0)
     if parts > 0:
         x += load_sum(delta_ptr + at, mask, tl.num_programs(0) * width, parts)
