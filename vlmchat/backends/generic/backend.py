@@ -169,7 +169,7 @@ class GenericBackend(Backend):
     def _find_stop_ids(self) -> frozenset[int]:
         """Every end token that the checkpoint names, and the control token that its template ends a reply with."""
         tokenizer = self.prompter.tokenizer
-        found = set()
+        found: set[Any] = set()
         for named in (
             self._checkpoint.json("generation_config.json").get("eos_token_id"),
             getattr(self._config, "eos_token_id", None),

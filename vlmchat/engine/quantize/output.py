@@ -68,7 +68,8 @@ class ShardWriter:
     def finish(self) -> None:
         """Give the shards their usual names, which hold their number."""
         self._flush()
-        count, weight_map = len(self._shards), {}
+        count = len(self._shards)
+        weight_map: dict[str, str] = {}
         for index, names in enumerate(self._shards):
             filename = f"model-{index + 1:05}-of-{count:05}.safetensors" if count > 1 else "model.safetensors"
             (self._folder / f"{index}.part").rename(self._folder / filename)
