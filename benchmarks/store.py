@@ -56,7 +56,7 @@ def long_chat(store: Store, turns: int) -> Jobs:
 
 
 def many_images(store: Store, count: int) -> Jobs:
-    files = [photo(1024, 768, 20 + index) for index in range(count)]
+    files = [photo(1024, 768) for _ in range(count)]
     refs = [replace(store.images.put(OWNER, read_picture(file)), number=n) for n, file in enumerate(files, 1)]
     chat, _ = fill(store, 1, tuple(refs))
     archive = export_archive(store, OWNER)
@@ -70,8 +70,8 @@ def many_images(store: Store, count: int) -> Jobs:
     }
 
 
-def photo(width: int, height: int, grain: int) -> bytes:
-    bands = [Image.effect_noise((width // 8, height // 8), grain) for _ in range(3)]
+def photo(width: int, height: int) -> bytes:
+    bands = [Image.effect_noise((width // 8, height // 8), 60) for _ in range(3)]
     return thumbnail(Image.merge("RGB", bands).resize((width, height)), max(width, height))
 
 
@@ -100,7 +100,7 @@ def main() -> None:
             large, large_memory = results[1][name]
             figures = f"{small:.1f} / {large:.1f} | {large / small:.1f} | {small_memory:.1f} / {large_memory:.1f}"
             print(f"| {usual:,} / {10 * usual:,} {unit} | {name} | {figures} |", flush=True)
-    large_photo = photo(4032, 3024, 60)
+    large_photo = photo(4032, 3024)
     print(f"\nDecoding and hashing a 12-megapixel JPEG: {measure(lambda: read_picture(large_photo))[0]:.0f} ms")
 
 
