@@ -92,7 +92,7 @@ def test_other_layouts_and_awkward_weights(tmp_path, kind, awq, options):
         planned = plan(backend.prompter, Prompt(turn((), "What is this?", "tall")))
         expected = oracle.logits(planned, PIXELS)
         torch.testing.assert_close(backend.logits(planned, PIXELS), expected, **CLOSE)
-    with engine(oracle, kernels="auto") as backend:  # a short pass takes the CPU's int4 kernel, in bfloat16
+    with engine(oracle, kernels="auto") as backend:  # a short pass takes the CPU's kernels, or torch's in bfloat16
         backend.logits(replace(planned, token_ids=planned.token_ids[:-3]), PIXELS)
         assert (backend.logits(planned, PIXELS) - expected).norm() < 0.03 * expected.norm()
 

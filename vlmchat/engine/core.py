@@ -11,10 +11,11 @@ import psutil
 import torch
 from PIL import Image
 
+from vlmchat.engine import cpu_kernels
 from vlmchat.engine.failures import is_out_of_memory
 from vlmchat.engine.features import Features
 from vlmchat.engine.kv_cache import PAGE, pages_for
-from vlmchat.engine.linear import NF4, CpuInt4, Dense
+from vlmchat.engine.linear import NF4, Dense
 from vlmchat.engine.loader import decoder_tensors, load_decoder
 from vlmchat.engine.placement import Placement
 from vlmchat.engine.plain import PlainPath
@@ -72,9 +73,10 @@ class Engine:
     def describe(self) -> dict[str, str]:
         linear = self.decoder.layers[0].qkv
         kernels = f"plain PyTorch, because {self.why_plain}" if self.why_plain else "Triton kernels and CUDA graphs"
-        if isinstance(linear, CpuInt4):
-            kernels += "; torch's CPU int4 product"
-        weights = {Dense: "unquantized", NF4: "NF4"}.get(type(linear), "AWQ 4-bit")
+        if self.where.cpu_kernels:
+            missing = "plain PyTorch, because the CPU kernels need Linux, AVX2 and a C compiler with OpenMP"
+            kernels = "AVX2 kernels for short passes" if cpu_kernels.library() else missing
+        weights = "unquantized" if isinstance(linear, Dense) else "NF4" if isinstance(linear, NF4) else "AWQ 4-bit"
         return {"weights": weights, "dtype": str(self.where.dtype).removeprefix("torch."), "kernels": kernels}
 
     def spare_bytes(self) -> int:

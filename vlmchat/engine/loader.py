@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlmchat.engine.awq import PackedWeight
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16
 from vlmchat.engine.decoder import Decoder, Layer, Rope
-from vlmchat.engine.linear import Dense, Linear, make_linear
+from vlmchat.engine.linear import NF4, Dense, Int4, Linear
 from vlmchat.engine.placement import Placement
 from vlmchat.engine.weights import DenseWeight, Weights
 from vlmchat.errors import LoadError
 from vlmchat.families.spec import DecoderNames, DecoderSpec
 
-_HEAD_ROWS = 64  # cuBLAS is slow for a vocabulary that is not a multiple of this
+_HEAD_ROWS = 64  # the head is padded to a multiple of this, which cuBLAS and the CPU kernel want
 
 
 def load_decoder(
@@ -33,17 +34,15 @@ def load_decoder(
         stored = weights.linear(names.head, spec.vocab, spec.hidden, False, where.staging)
         head = stored.weight if isinstance(stored, DenseWeight) else stored.dequantize()
         del stored
-    head = head.to(where.dtype)
-    if where.tuned:
-        head = functional.pad(head, (0, 0, 0, -spec.vocab % _HEAD_ROWS))
-    head = head.to(where.device)
-    embedding = head if tied else _place_embedding(embedding, where)
+    head_layer = _dense(functional.pad(head, (0, 0, 0, -spec.vocab % _HEAD_ROWS)), None, where)
+    del head
+    embedding = head_layer.weight if tied else _place_embedding(embedding, where)
     layers = []
     for index in range(spec.layers):
         layers.append(load_layer(spec, names, weights, where, index))
         on_layer(index)
     norm = _vector(weights, names.norm, spec.hidden, where)
-    return Decoder(spec, Rope(spec.rope, where.device), embedding, tuple(layers), norm, Dense(head))
+    return Decoder(spec, Rope(spec.rope, where.device), embedding, tuple(layers), norm, head_layer)
 
 
 def load_layer(spec: DecoderSpec, names: DecoderNames, weights: Weights, where: Placement, index: int) -> Layer:
@@ -58,7 +57,7 @@ def load_layer(spec: DecoderSpec, names: DecoderNames, weights: Weights, where: 
             weights.linear(prefix + module, size, inputs, bias, where.staging)
             for module, size in zip(modules, sizes, strict=True)
         ]
-        return make_linear(_joined(parts, order, prefix + modules[0]), where)
+        return _linear(_joined(parts, order, prefix + modules[0]), where)
 
     return Layer(
         attention_norm=_vector(weights, prefix + names.attention_norm, spec.hidden, where),
@@ -83,6 +82,21 @@ def qkv_order(spec: DecoderSpec, names: DecoderNames) -> Tensor | None:
 def gate_up_order(spec: DecoderSpec) -> Tensor:
     """For each row of `Layer.gate_up`, its row among gate's and then up's."""
     return torch.arange(2 * spec.mlp).view(2, -1).T.flatten()
+
+
+def _linear(weight: DenseWeight | PackedWeight, where: Placement) -> Linear:
+    bias = None if weight.bias is None else weight.bias.to(where.dtype).to(where.device)
+    if isinstance(weight, PackedWeight):
+        return Cpu4(weight, bias) if where.cpu_kernels and Cpu4.suits(weight) else Int4(weight, bias, where.device)
+    return (
+        NF4(weight.weight.to(where.dtype).to(where.device), bias) if where.nf4 else _dense(weight.weight, bias, where)
+    )
+
+
+def _dense(weight: Tensor, bias: Tensor | None, where: Placement) -> Dense:
+    if where.cpu_kernels and where.dtype == torch.float32 and Cpu16.suits(weight):
+        return Cpu16(weight, bias)
+    return Dense(weight.to(where.dtype).to(where.device), bias)
 
 
 def _joined(parts: list[DenseWeight | PackedWeight], order: Tensor | None, name: str) -> DenseWeight | PackedWeight:

@@ -19,7 +19,7 @@ class Placement:
     device: torch.device
     dtype: torch.dtype
     why_plain: str  # empty where the tuned CUDA path runs
-    cpu_int4: bool = False  # torch's CPU kernel multiplies 4-bit weights
+    cpu_kernels: bool = False  # short passes multiply by 16-bit or 4-bit weights without widening them
     nf4: bool = False
     deferred: bool = False  # ZeroGPU: there is no real device until a request runs
 
@@ -44,7 +44,7 @@ def place(machine: Machine, settings: Settings) -> Placement:
         device=torch.device(machine.kind),
         dtype=dtype,
         why_plain=_why_plain(machine, settings, dtype),
-        cpu_int4=machine.kind == "cpu" and settings.kernels != "plain",
+        cpu_kernels=machine.kind == "cpu" and settings.kernels != "plain",
         nf4=settings.quantize == "nf4",
         deferred=machine.zero_gpu,
     )

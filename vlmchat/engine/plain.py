@@ -20,7 +20,7 @@ from vlmchat.engine.sampling import Draw, History
 class PlainPath:
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
-        self.device, self.dtype = decoder.head.weight.device, decoder.head.weight.dtype
+        self.device, self.dtype = decoder.head.weight.device, decoder.head.dtype
 
     def upload(self, values: Any, dtype: torch.dtype = torch.int64) -> Tensor:
         """Host values on the device, without waiting for the work queued there."""
@@ -53,7 +53,7 @@ class PlainPath:
 
 class PlainStep:
     def __init__(self, decoder: Decoder, spans: Sequence[Span], positions: Tensor) -> None:
-        self.spec, self.dtype, self.spans = decoder.spec, decoder.head.weight.dtype, spans
+        self.spec, self.dtype, self.spans = decoder.spec, decoder.head.dtype, spans
         cos, sin = decoder.rope.angles(positions)
         self.cos, self.sin = torch.cat((cos, cos), -1)[:, None], torch.cat((-sin, sin), -1)[:, None]
         self.masks = [_causal_mask(span, positions.device) for span in spans]

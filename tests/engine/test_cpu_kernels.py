@@ -1,0 +1,55 @@
+"""The CPU's products against widening the weights and multiplying."""
+
+import shutil
+import sys
+
+import pytest
+import torch
+
+from tests.engine import random_decoder
+from tests.engine.serving import relative_error
+from vlmchat.engine import cpu_kernels
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16
+
+ROWS = [1, 3, cpu_kernels.MOST_ROWS, cpu_kernels.MOST_ROWS + 1]
+
+
+@pytest.fixture
+def compiled():
+    if sys.platform != "linux" or "AVX" not in torch.backends.cpu.get_cpu_capability() or not shutil.which("gcc"):
+        pytest.skip("needs Linux, AVX2 and gcc")
+    assert cpu_kernels.library()
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(cpu_kernels, "library", cpu_kernels.library.__wrapped__)
+    assert cpu_kernels.library() is None
+
+
+def error(linear, weight, rows):
+    x = torch.randn(rows, weight.shape[1])
+    x[:, 5] *= 100
+    return relative_error(linear(x), x.double() @ weight.double().T + linear.bias)
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_weights_give_float32_results(compiled, rows, dtype):
+    torch.manual_seed(rows)
+    weight = torch.randn(72, 200).to(dtype)
+    assert Cpu16.suits(weight) and not Cpu16.suits(weight[:, :199])
+    assert error(Cpu16(weight, torch.randn(72)), weight, rows) < 1e-6
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize(("outputs", "inputs", "group"), [(128, 256, 128), (72, 576, 576), (200, 160, 32)])
+@pytest.mark.parametrize(("kernel", "tolerance"), [("compiled", 1e-5), ("no_compiler", 2e-2)])
+def test_4_bit_product_equals_dequantize_then_multiply(request, kernel, tolerance, rows, outputs, inputs, group):
+    request.getfixturevalue(kernel)
+    torch.manual_seed(rows)
+    weight = random_decoder.packed(outputs, inputs, group)
+    if not Cpu4.suits(weight):
+        pytest.skip("torch has no vector kernel for this processor")
+    assert error(Cpu4(weight, torch.randn(outputs)), weight.dequantize(), rows) < tolerance

@@ -1,0 +1,71 @@
+/* Products of a few float32 rows with weights that stay 16-bit or 4-bit in memory. Decoding is bound by reading the
+   weights, and torch has no such product that is both quick and in float32. AVX2; built by cpu_kernels.py. */
+
+#include <immintrin.h>
+#include <stdint.h>
+
+static inline __m256 widen(const uint16_t *values, int bfloat) {
+    __m128i bits = _mm_loadu_si128((const __m128i *)values);
+    return bfloat ? _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)) : _mm256_cvtph_ps(bits);
+}
+
+static inline __m256i eight_bytes(const uint8_t *bytes) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes));
+}
+
+/* weights: [outputs, inputs], both multiples of 8, in bfloat16 or float16. */
+void multiply_16bit(const float *x, const uint16_t *weights, float *y, int64_t rows, int64_t outputs, int64_t inputs,
+                    int64_t bfloat, int64_t threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t first = 0; first < outputs; first += 8) {
+        for (int64_t row = 0; row < rows; row++) {
+            __m256 sums[8] = {0};
+            for (int64_t k = 0; k < inputs; k += 8) {
+                __m256 values = _mm256_loadu_ps(x + row * inputs + k);
+                __builtin_prefetch(weights + (first + 8) * inputs + 8 * k);
+                __builtin_prefetch(weights + (first + 8) * inputs + 8 * k + 32);
+                for (int n = 0; n < 8; n++)
+                    sums[n] += values * widen(weights + (first + n) * inputs + k, bfloat);
+            }
+            __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
+            __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(sums[4], sums[5]), _mm256_hadd_ps(sums[6], sums[7]));
+            __m256 total = _mm256_permute2f128_ps(low, high, 0x20) + _mm256_permute2f128_ps(low, high, 0x31);
+            _mm256_storeu_ps(y + row * outputs + first, total);
+        }
+    }
+}
+
+/* packed: [outputs / 64, inputs, 32]; byte n holds a block's outputs n (low) and n + 32.
+   scales, zeros: [inputs / group, outputs]. */
+void multiply_4bit(const float *x, const uint8_t *packed, const float *scales, const uint8_t *zeros, float *y,
+                   int64_t rows, int64_t outputs, int64_t inputs, int64_t group, int64_t threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t first = 0; first < outputs; first += 64) {
+        for (int64_t row = 0; row < rows; row++) {
+            __m256 totals[8] = {0};
+            for (int64_t start = 0; start < inputs; start += group) {
+                __m256 sums[8] = {0}, plain = {0};
+                for (int64_t k = start; k < start + group; k++) {
+                    const uint8_t *line = packed + first / 2 * inputs + 32 * k;
+                    __m256 value = _mm256_broadcast_ss(x + row * inputs + k);
+                    __builtin_prefetch(line + 2048);
+                    plain += value;
+                    for (int n = 0; n < 4; n++) {
+                        __m256i bytes = eight_bytes(line + 8 * n);
+                        sums[n] += value * _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(15));
+                        sums[n + 4] += value * _mm256_cvtepi32_ps(bytes); /* 16 times the high nibble, plus the low */
+                    }
+                }
+                for (int n = 0; n < 4; n++)
+                    sums[n + 4] = (sums[n + 4] - sums[n]) / 16.0f;
+                for (int n = 0; n < 8; n++) {
+                    int64_t at = start / group * outputs + first + 8 * n;
+                    __m256 zero = _mm256_cvtepi32_ps(eight_bytes(zeros + at));
+                    totals[n] += (sums[n] - zero * plain) * _mm256_loadu_ps(scales + at);
+                }
+            }
+            for (int n = 0; n < 8; n++)
+                _mm256_storeu_ps(y + row * outputs + first + 8 * n, totals[n]);
+        }
+    }
+}

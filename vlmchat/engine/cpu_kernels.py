@@ -1,0 +1,42 @@
+"""Builds `cpu_kernels.c` with the system's compiler, as Triton does for its launchers, and calls it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+MOST_ROWS = 48  # above this, widening the whole matrix for BLAS is quicker
+_FLAGS = "-O3 -mavx2 -mfma -mf16c -ffp-contract=fast -fopenmp -shared -fPIC"
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    """The kernels, or None without AVX2 or a compiler. On Linux their OpenMP threads are torch's own."""
+    if sys.platform != "linux" or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return None
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            built, source = Path(folder, "cpu_kernels.so"), Path(__file__).with_suffix(".c")
+            command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS.split(), str(source), "-o", str(built)]
+            subprocess.run(command, check=True, capture_output=True, timeout=60)
+            return ctypes.CDLL(str(built))
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def multiply(kernel: str, x: Tensor, weights: tuple[Tensor, ...], outputs: int, option: int) -> Tensor:
+    """float32 [rows, outputs]. `weights` must be contiguous, and are as the C function describes them."""
+    x, y = x.float().contiguous(), torch.empty(len(x), outputs, dtype=torch.float32)
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (x, *weights, y))
+    sizes = map(ctypes.c_int64, (len(x), outputs, x.shape[1], option, torch.get_num_threads()))
+    getattr(library(), kernel)(*pointers, *sizes)
+    return y

@@ -1,0 +1,88 @@
+"""Linear layers for a CPU, which keep their weights narrow and widen them only for long prompts."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vlmchat.engine import cpu_kernels
+from vlmchat.engine.awq import PackedWeight
+from vlmchat.engine.linear import Dense, Linear, regrouped
+
+_BLOCK = 64  # outputs that our kernel packs together, as torch's does with AVX-512; with AVX2 torch takes 32
+
+
+class Cpu16(Dense):
+    """16-bit weights that compute in float32: the same results as float32 weights, from half the memory."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__(weight.contiguous(), bias)
+        self.dtype = torch.float32
+
+    @staticmethod
+    def suits(weight: Tensor) -> bool:
+        return weight.itemsize == 2 and not any(size % 8 for size in weight.shape) and bool(cpu_kernels.library())
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(x) > cpu_kernels.MOST_ROWS:
+            return functional.linear(x, self.weight.float(), self.bias)
+        bfloat = self.weight.dtype == torch.bfloat16
+        y = cpu_kernels.multiply("multiply_16bit", x, (self.weight,), self.out_features, bfloat)
+        return y if self.bias is None else y.add_(self.bias)
+
+
+class Cpu4(Linear):
+    """4-bit weights for our kernel or, without a compiler, for torch's, which is slower and rounds to bfloat16.
+
+    `packed` is uint8 [outputs / block, inputs, block / 2]: a byte holds one output from each half of the block.
+    """
+
+    def __init__(self, packed: PackedWeight, bias: Tensor | None) -> None:
+        self.out_features, self.in_features = packed.q.shape
+        self.group_size = math.gcd(packed.group_size, 256)
+        self.bias = bias
+        more = -self.out_features % _BLOCK
+        block = _BLOCK if cpu_kernels.library() else _torch_block()
+        self.packed = _pack(functional.pad(packed.q, (0, 0, 0, more)), block)
+        scales, zeros = functional.pad(regrouped(packed, self.group_size), (0, 0, 0, 0, 0, more)).permute(2, 1, 0)
+        self.scales, self.zeros = scales.contiguous(), zeros.to(torch.uint8).contiguous()
+        # torch computes (q - 8) * a + b, and silently misreads a tensor that is not contiguous.
+        affine = torch.stack((scales, (8 - zeros) * scales), -1).bfloat16().contiguous()
+        self.affine = None if cpu_kernels.library() else affine
+
+    @staticmethod
+    def suits(packed: PackedWeight) -> bool:
+        return packed.group_size % 32 == 0 and bool(cpu_kernels.library() or _torch_block())
+
+    def __call__(self, x: Tensor) -> Tensor:
+        outputs = self.scales.shape[1]
+        if len(x) > cpu_kernels.MOST_ROWS:
+            pairs = self.packed.transpose(0, 1)
+            q = torch.stack((pairs & 15, pairs >> 4), 2).reshape(len(self.scales), self.group_size, outputs)
+            steps = q.view(torch.int8).sub_(self.zeros.view(torch.int8)[:, None])
+            y = x @ steps.to(x.dtype).mul_(self.scales[:, None].to(x.dtype)).flatten(0, 1)
+        elif self.affine is None:
+            weights = self.packed, self.scales, self.zeros
+            y = cpu_kernels.multiply("multiply_4bit", x, weights, outputs, self.group_size)
+        else:
+            words = self.packed.view(outputs, -1)
+            y = torch._weight_int4pack_mm_for_cpu(x.bfloat16().contiguous(), words, self.group_size, self.affine)
+        y = y[:, : self.out_features].to(x.dtype)
+        return y if self.bias is None else y + self.bias
+
+
+def _pack(q: Tensor, block: int) -> Tensor:
+    low, high = q.view(-1, 2, block // 2, q.shape[1]).unbind(1)
+    return (low | high << 4).transpose(1, 2).contiguous()
+
+
+@cache
+def _torch_block() -> int:
+    """The block that torch packs by on this processor, found by trial, or 0 if it has no vector kernel here."""
+    q = torch.randint(16, (2 * _BLOCK, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    theirs = torch._convert_weight_to_int4pack_for_cpu(q.int(), 1).flatten()
+    return next((block for block in (_BLOCK, 32) if torch.equal(_pack(q, block).flatten(), theirs)), 0)
