@@ -19,6 +19,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 WINDOWS_CUDA_WHEELS = "https://download.pytorch.org/whl/cu130"  # PyPI's torch for Windows has no GPU support
 CHECKS = (("ruff", "check", "."), ("ruff", "format", "--check", "."), ("mypy",))
+PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 
 
 def main(arguments: list[str]) -> int:
@@ -27,7 +28,7 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         install("test")
         install_test_tools()
-        failed = [check for check in (*CHECKS, ("pytest", *arguments[1:])) if run(PYTHON, "-m", *check)]
+        failed = [check for check in (*CHECKS, (*PYTEST, *arguments[1:])) if run(PYTHON, "-m", *check)]
         print("Failed: " + "; ".join(map(" ".join, failed)) if failed else "All checks passed.", file=sys.stderr)
         return int(bool(failed))
     install("window" if "--window" in arguments else "")

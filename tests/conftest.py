@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from vlmchat import hardware
 from vlmchat.model import Model
@@ -9,6 +10,7 @@ from vlmchat.settings import Settings
 
 SMOLVLM_256M = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SMOLVLM_500M = "HuggingFaceTB/SmolVLM-500M-Instruct"
+_WORKER = "PYTEST_XDIST_WORKER" in os.environ
 
 try:
     from hypothesis import HealthCheck, settings
@@ -30,6 +32,8 @@ def pytest_configure():
     """A developer's own settings must not reach the tests."""
     for name in ("MODEL", "REMOTE", "REMOTE_KEY", "CONTEXT", "BACKEND", "QUANTIZE", "DEVICE", "DTYPE", "KERNELS"):
         os.environ.pop(f"VLMCHAT_{name}", None)
+    if _WORKER:  # each has a core to itself
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     if hardware.detect().kind != "cuda":  # read when Triton is first imported
         os.environ["TRITON_INTERPRET"] = "1"
 
@@ -68,8 +72,12 @@ def smolvlm_awq(tmp_path_factory):
     """The folder of SmolVLM-256M as `vlmchat quantize` writes it."""
     from vlmchat.cli import main
 
-    folder = tmp_path_factory.mktemp("awq") / "SmolVLM-256M-AWQ"
-    assert main(["quantize", "--model", SMOLVLM_256M, "--device", "cpu", "--samples", "6", "-o", str(folder)]) == 0
+    run = tmp_path_factory.getbasetemp()
+    folder = (run.parent if _WORKER else run) / "SmolVLM-256M-AWQ"
+    with FileLock(f"{folder}.lock"):  # made once for all workers
+        if not folder.exists():
+            options = ["--model", SMOLVLM_256M, "--device", "cpu", "--samples", "6"]
+            assert main(["quantize", *options, "-o", str(folder)]) == 0
     return folder
 
 

@@ -88,9 +88,9 @@ def _linear(weight: DenseWeight | PackedWeight, where: Placement) -> Linear:
     bias = None if weight.bias is None else weight.bias.to(where.dtype).to(where.device)
     if isinstance(weight, PackedWeight):
         return Cpu4(weight, bias) if where.cpu_kernels and Cpu4.suits(weight) else Int4(weight, bias, where.device)
-    return (
-        NF4(weight.weight.to(where.dtype).to(where.device), bias) if where.nf4 else _dense(weight.weight, bias, where)
-    )
+    if where.nf4:
+        return NF4(weight.weight.to(where.dtype).to(where.device), bias)
+    return _dense(weight.weight, bias, where)
 
 
 def _dense(weight: Tensor, bias: Tensor | None, where: Placement) -> Dense:
