@@ -96,7 +96,7 @@ def test_a_cut_off_reply_says_so_and_continues_in_place(app, page):
     reply = ask(page, "Count")
     expect(reply).to_contain_text("Cut off at the token limit.")
     expect(reply.locator(".figures")).to_have_text(
-        re.compile(r"2 tokens · 0 of \d+ cached · first token .*/s · cut off")
+        re.compile(r"2 tokens\s· 0 of \d+ cached\s· first token .*/s\s· cut off")
     )
     reply = answered(page, button(page, "Continue"))
     expect(page.locator(".reply")).to_have_text(["one two five six"])

@@ -15,7 +15,8 @@ export function url(path, query = {}) {
 
 export const imageUrl = (digest, size = "thumb") => url(`images/${digest}/${size}`);
 export const get = async (path, query) => (await request(url(path, query))).json();
-export const post = async (path, body = {}, options = {}) => (await request(url(path), { ...json(body), ...options })).json();
+export const post = async (path, body = {}, options = {}) =>
+  (await request(url(path), { ...json(body), ...options })).json();
 
 export async function postFile(path, file, query = {}) {
   const headers = { "Content-Type": "application/octet-stream" };
@@ -58,7 +59,9 @@ async function request(address, options) {
 
 function unreachable(error) {
   if (error.name === "AbortError") throw error;
-  throw Object.assign(refusal(t("The server cannot be reached. Check that vlmchat is still running.")), { unreachable: true });
+  throw Object.assign(refusal(t("The server cannot be reached. Check that vlmchat is still running.")), {
+    unreachable: true,
+  });
 }
 
 /** On a ZeroGPU Space, the surrounding page says whose GPU quota a request uses. */

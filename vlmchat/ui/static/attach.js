@@ -12,8 +12,17 @@ let line = Promise.resolve();
 export function attach(files) {
   update({ uploads: [...state.uploads, ...files.map((file) => file.name)], problems: [] });
   for (const file of files) {
-    line = line.then(() => read(file)).then(addImages)
-      .catch((error) => update({ problems: [...state.problems, error.message.includes(file.name) ? error.message : `${file.name}: ${error.message}`] }))
+    line = line
+      .then(() => read(file))
+      .then(addImages)
+      .catch((error) =>
+        update({
+          problems: [
+            ...state.problems,
+            error.message.includes(file.name) ? error.message : `${file.name}: ${error.message}`,
+          ],
+        }),
+      )
       .then(() => update({ uploads: state.uploads.slice(1) }));
   }
   return line;
@@ -21,7 +30,13 @@ export function attach(files) {
 
 async function read(file) {
   const { file_bytes: limit } = state.app.limits;
-  if (file.size > limit) throw refusal(t("{name} is over the limit of {size} MiB. Save a smaller copy.", { name: file.name, size: number(limit / 2 ** 20) }));
+  if (file.size > limit)
+    throw refusal(
+      t("{name} is over the limit of {size} MiB. Save a smaller copy.", {
+        name: file.name,
+        size: number(limit / 2 ** 20),
+      }),
+    );
   const { image, source } = await upload(file);
   if (image) return [{ ...image, source }];
   return source.count === 1 ? post(`sources/${source.id}`, { name: source.name, pages: "1" }) : pickParts(source);

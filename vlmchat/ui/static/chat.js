@@ -13,10 +13,16 @@ const idInAddress = () => new URLSearchParams(location.hash.slice(1)).get("chat"
 
 /** Open the chat that the address names, and keep up with the address and with other windows. */
 export async function followChat() {
-  const open = () => openChat(idInAddress()).catch((error) => (error.status === 404 ? openChat(null) : Promise.reject(error)));
+  const open = () =>
+    openChat(idInAddress()).catch((error) => (error.status === 404 ? openChat(null) : Promise.reject(error)));
   await open();
   addEventListener("hashchange", reporting(open));
-  addEventListener("focus", () => refreshChat().then(() => emit("chats"), () => {}));
+  addEventListener("focus", () =>
+    refreshChat().then(
+      () => emit("chats"),
+      () => {},
+    ),
+  );
 }
 
 /** Null opens the new chat. */
@@ -55,7 +61,9 @@ function watch() {
 async function refreshChat() {
   const before = state.chat;
   if (!before.id || state.replies.has(before.id)) return;
-  const { chat } = await get("chat", { id: before.id }).catch((error) => (error.status === 404 ? {} : Promise.reject(error)));
+  const { chat } = await get("chat", { id: before.id }).catch((error) =>
+    error.status === 404 ? {} : Promise.reject(error),
+  );
   if (state.chat !== before || state.replies.has(before.id)) return;
   if (chat) return showChat(chat);
   await openInChat(joined(state.draft, state.draft.aside));
@@ -123,7 +131,8 @@ function began(chat, sent) {
     const { text, images } = state.draft;
     const added = images.filter(({ number }) => !sent.images.some((image) => image.number === number));
     finishDraft();
-    if (text !== sent.text) changeDraft({ text: state.draft.text + (text.startsWith(sent.text) ? text.slice(sent.text.length) : text) });
+    if (text !== sent.text)
+      changeDraft({ text: state.draft.text + (text.startsWith(sent.text) ? text.slice(sent.text.length) : text) });
     if (added.length) addImages(added);
   }
   showChat(chat);
@@ -135,6 +144,11 @@ async function ended({ chat, draft, error }) {
   if (error) update({ problems: [error] });
   if (!chat) return refreshChat().catch(watch);
   state.chat = chat;
-  if (draft) changeDraft(draft.editing ? { ...draft, aside: { text: state.draft.text, images: state.draft.images } } : { ...draft, ...joined(draft, state.draft) });
+  if (draft)
+    changeDraft(
+      draft.editing
+        ? { ...draft, aside: { text: state.draft.text, images: state.draft.images } }
+        : { ...draft, ...joined(draft, state.draft) },
+    );
   showChat(chat);
 }

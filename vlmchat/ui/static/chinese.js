@@ -39,7 +39,8 @@ export const CHINESE = {
   "Checking sight…": "正在检查视觉…",
   "Sight check passed": "视觉检查通过",
   "Sight check failed": "视觉检查未通过",
-  "This model failed the sight check, so its answers may not follow your images.": "此模型未通过视觉检查，回答可能与图片不符。",
+  "This model failed the sight check, so its answers may not follow your images.":
+    "此模型未通过视觉检查，回答可能与图片不符。",
   "The model did not load.": "模型加载失败。",
   "Try again": "重试",
   "Choose another model": "选择其他模型",
@@ -49,7 +50,8 @@ export const CHINESE = {
   "Choose a model": "选择模型",
   "Any Hub id or folder": "任意 Hub 名称或文件夹",
   "Load": "加载",
-  "This machine: {name}, {memory}. The chat is kept and priced again.": "本机：{name}，{memory}。对话会保留，并重新计算用量。",
+  "This machine: {name}, {memory}. The chat is kept and priced again.":
+    "本机：{name}，{memory}。对话会保留，并重新计算用量。",
   "In use": "使用中",
   "Fits": "可运行",
   "Too large": "内存不足",
@@ -115,7 +117,8 @@ export const CHINESE = {
 
   // The draft
   "Ask about several images at once": "一次询问多张图片",
-  "Each image gets a number. Write @2 to name one, and see what it costs before you send.": "每张图片都有编号，输入 @2 即可指定；发送前就能看到用量。",
+  "Each image gets a number. Write @2 to name one, and see what it costs before you send.":
+    "每张图片都有编号，输入 @2 即可指定；发送前就能看到用量。",
   "Message": "消息",
   "Ask about the images. Type @ to name one.": "就图片提问，输入 @ 指定某一张。",
   "Ask a question, or paste or drop images.": "输入问题，或粘贴、拖入图片。",
@@ -126,7 +129,8 @@ export const CHINESE = {
   "Editing an earlier message. The old version is kept.": "正在编辑之前的消息，旧版本会保留。",
   "Attached images": "已添加的图片",
   "Reading…": "正在读取…",
-  "{name} is over the limit of {size} MiB. Save a smaller copy.": "{name} 超过 {size} MiB 的上限，请另存一份较小的文件。",
+  "{name} is over the limit of {size} MiB. Save a smaller copy.":
+    "{name} 超过 {size} MiB 的上限，请另存一份较小的文件。",
   "View image {n}: {name}": "查看图片 {n}：{name}",
   "Remove image {n}": "移除图片 {n}",
   "Crop image {n}": "裁剪图片 {n}",
@@ -201,7 +205,8 @@ export const CHINESE = {
   "What the model saw": "模型看到的内容",
   "Prompt": "提示词",
   "Tile {n}": "图块 {n}",
-  "This reply came from {name}. Below is what the present model would be given.": "这条回复来自 {name}。以下是当前模型会收到的内容。",
+  "This reply came from {name}. Below is what the present model would be given.":
+    "这条回复来自 {name}。以下是当前模型会收到的内容。",
   "View image {n} with its boxes": "查看图片 {n} 及其标注框",
   "Which image is “{label}” in?": "“{label}”在哪张图片中？",
   "Which image are these {n} boxes in?": "这 {n} 个框在哪张图片中？",
@@ -222,7 +227,8 @@ export const CHINESE = {
   "Select a region": "选择区域",
   "Attach region ({width} × {height})": "添加区域（{width} × {height}）",
   "Crop of image {n}": "图片 {n} 的局部",
-  "Region. Arrow keys move it, Shift and arrow keys resize it, and Enter attaches it.": "区域。方向键移动，Shift 加方向键调整大小，回车添加。",
+  "Region. Arrow keys move it, Shift and arrow keys resize it, and Enter attaches it.":
+    "区域。方向键移动，Shift 加方向键调整大小，回车添加。",
   "Tiles": "图块",
   "Leave out": "略去",
 };

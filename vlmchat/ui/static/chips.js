@@ -25,5 +25,8 @@ export function followChips(list) {
   }
   for (const name of ["pointerover", "focusin"]) list.addEventListener(name, show);
   for (const name of ["pointerleave", "focusout", "click"]) list.addEventListener(name, hide);
-  list.addEventListener("click", reporting((event) => imageAt(event) && openViewer(imageAt(event))));
+  list.addEventListener(
+    "click",
+    reporting((event) => imageAt(event) && openViewer(imageAt(event))),
+  );
 }

@@ -21,17 +21,42 @@ export async function submit() {
 
 export function composer() {
   const { stack, parts, total, notes } = meter();
-  const picker = h("input", { type: "file", id: "attach-files", multiple: true, hidden: true, onchange() {
-    attach([...picker.files]);
-    picker.value = "";
-  } });
-  const add = h("button.btn", { title: t("Attach images, PDF pages or video frames"), onclick: () => picker.click() }, icon("plus"), t("Images"));
-  return h(".composer", {}, editingNote(), tray(), textBox(), stack, h(".composer-row", {}, add, picker, parts, total, sendOrStop()), notes);
+  const picker = h("input", {
+    type: "file",
+    id: "attach-files",
+    multiple: true,
+    hidden: true,
+    onchange() {
+      attach([...picker.files]);
+      picker.value = "";
+    },
+  });
+  const add = h(
+    "button.btn",
+    { title: t("Attach images, PDF pages or video frames"), onclick: () => picker.click() },
+    icon("plus"),
+    t("Images"),
+  );
+  return h(
+    ".composer",
+    {},
+    editingNote(),
+    tray(),
+    textBox(),
+    stack,
+    h(".composer-row", {}, add, picker, parts, total, sendOrStop()),
+    notes,
+  );
 }
 
 function editingNote() {
-  const element = h(".editing", {}, icon("edit"), h("span", {}, t("Editing an earlier message. The old version is kept.")),
-    h("button.btn.quiet", { onclick: finishDraft }, t("Cancel")));
+  const element = h(
+    ".editing",
+    {},
+    icon("edit"),
+    h("span", {}, t("Editing an earlier message. The old version is kept.")),
+    h("button.btn.quiet", { onclick: finishDraft }, t("Cancel")),
+  );
   on("draft", () => (element.hidden = !state.draft.editing));
   return element;
 }
@@ -39,7 +64,14 @@ function editingNote() {
 /** A copy of the text lies under the transparent text box. It colours the mentions and sets the height. */
 function textBox() {
   const copy = h(".copy", { "aria-hidden": true });
-  const input = h("textarea", { id: "message", rows: 1, "aria-label": t("Message"), enterkeyhint: "send", oninput: () => changeDraft({ text: input.value }), onkeydown });
+  const input = h("textarea", {
+    id: "message",
+    rows: 1,
+    "aria-label": t("Message"),
+    enterkeyhint: "send",
+    oninput: () => changeDraft({ text: input.value }),
+    onkeydown,
+  });
   const menu = mentionMenu(input);
 
   function onkeydown(event) {
@@ -57,8 +89,14 @@ function textBox() {
     const { text } = state.draft;
     const images = knownImages();
     if (input.value !== text) input.value = text;
-    input.placeholder = images.length ? t("Ask about the images. Type @ to name one.") : t("Ask a question, or paste or drop images.");
-    fill(copy, withMentions(text, images, (image, typed) => paint(h("mark", {}, typed), image.number)), "\n");
+    input.placeholder = images.length
+      ? t("Ask about the images. Type @ to name one.")
+      : t("Ask a question, or paste or drop images.");
+    fill(
+      copy,
+      withMentions(text, images, (image, typed) => paint(h("mark", {}, typed), image.number)),
+      "\n",
+    );
   });
   on("writing", () => input.focus());
   on("opened sent", () => matchMedia("(pointer: fine)").matches && input.focus());

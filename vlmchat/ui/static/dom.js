@@ -2,7 +2,18 @@
 import { language, t } from "./i18n.js";
 
 // Each has a contrast of at least 4.5 with white lettering.
-const COLOURS = ["#2563eb", "#0b8060", "#b45309", "#8b3fd9", "#c81e6b", "#0e7490", "#5b7c0a", "#5448d8", "#a21caf", "#8a6116"];
+const COLOURS = [
+  "#2563eb",
+  "#0b8060",
+  "#b45309",
+  "#8b3fd9",
+  "#c81e6b",
+  "#0e7490",
+  "#5b7c0a",
+  "#5448d8",
+  "#a21caf",
+  "#8a6116",
+];
 const ICONS = {
   plus: "M12 5v14M5 12h14",
   minus: "M5 12h14",
@@ -23,7 +34,8 @@ const ICONS = {
 export const root = () => document.getElementById("vlmchat");
 export const number = (value, digits = 0) =>
   value.toLocaleString(language(), { minimumFractionDigits: digits, maximumFractionDigits: digits });
-export const gigabytes = (bytes) => (bytes < 2 ** 27 ? `${number(bytes / 2 ** 20)} MiB` : `${number(bytes / 2 ** 30, 1)} GiB`);
+export const gigabytes = (bytes) =>
+  bytes < 2 ** 27 ? `${number(bytes / 2 ** 20)} MiB` : `${number(bytes / 2 ** 30, 1)} GiB`;
 
 /** h("button.btn", {onclick, "aria-label": "…"}, ...children). Null and false are skipped everywhere. */
 export function h(selector, attributes = {}, ...children) {
@@ -52,7 +64,8 @@ export function keepingFocus(element, change) {
   if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
-const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+const present = (children) =>
+  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
 /** A handler whose failure is shown to the user. */
 export function reporting(handler) {
@@ -89,22 +102,43 @@ export const badge = (n) => paint(h("span.badge", {}, String(n)), n);
 /** One choice among a few. Each option is {value, label, name?}. */
 export function segmented(label, options, chosen, choose, { disabled = false, key = label } = {}) {
   const button = ({ value, label: text, name }) =>
-    h("button", { "aria-pressed": value === chosen, "aria-label": name, "data-key": `${key}:${value}`, disabled, onclick: () => choose(value) }, text);
+    h(
+      "button",
+      {
+        "aria-pressed": value === chosen,
+        "aria-label": name,
+        "data-key": `${key}:${value}`,
+        disabled,
+        onclick: () => choose(value),
+      },
+      text,
+    );
   return h(".segmented", { role: "group", "aria-label": label }, options.map(button));
 }
 
 export function bar(fraction, label) {
   const known = fraction != null;
   const percent = Math.round(100 * Math.min(1, fraction));
-  return h(known ? ".bar" : ".bar.waiting", { role: "progressbar", "aria-label": label, "aria-valuenow": known ? percent : null },
-    h("span", { style: known && `width:${percent}%` }));
+  return h(
+    known ? ".bar" : ".bar.waiting",
+    { role: "progressbar", "aria-label": label, "aria-valuenow": known ? percent : null },
+    h("span", { style: known && `width:${percent}%` }),
+  );
 }
 
 /** Open a modal dialog. It is removed when it closes. */
 export function dialog(title, ...children) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() },
-    h(".dialog-head", {}, h("h2", {}, title), iconButton("close", t("Close"), () => element.close())),
-    h(".dialog-body", {}, children));
+  const element = h(
+    "dialog",
+    { "aria-label": title, onclose: () => element.remove() },
+    h(
+      ".dialog-head",
+      {},
+      h("h2", {}, title),
+      iconButton("close", t("Close"), () => element.close()),
+    ),
+    h(".dialog-body", {}, children),
+  );
   element.addEventListener("pointerdown", (event) => event.target === element && element.close());
   root().append(element);
   element.showModal();
@@ -115,8 +149,12 @@ export function toast(text, { error = false } = {}) {
   const host = [...root().querySelectorAll("dialog[open]")].at(-1) ?? root(); // all else is inert behind a dialog
   const stack = host.querySelector(":scope > .toasts") ?? host.appendChild(h(".toasts"));
   if ([...stack.children].some((other) => other.textContent === text)) return;
-  const element = h(error ? ".toast.error" : ".toast", { role: error ? "alert" : "status" },
-    h("span", {}, text), iconButton("close", t("Dismiss"), () => element.remove()));
+  const element = h(
+    error ? ".toast.error" : ".toast",
+    { role: error ? "alert" : "status" },
+    h("span", {}, text),
+    iconButton("close", t("Dismiss"), () => element.remove()),
+  );
   stack.append(element);
   setTimeout(() => element.remove(), error ? 12000 : 2500);
 }

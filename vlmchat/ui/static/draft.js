@@ -20,7 +20,10 @@ const lastSent = () => highest(history().flatMap((message) => message.images));
 
 function numbered({ text, images }, numberAt) {
   const moves = new Map(images.map((image, index) => [image.number, numberAt(index)]));
-  return { text: followMoves(text, moves), images: images.map((image, index) => ({ ...image, number: numberAt(index) })) };
+  return {
+    text: followMoves(text, moves),
+    images: images.map((image, index) => ({ ...image, number: numberAt(index) })),
+  };
 }
 
 /** Number the draft's images straight after those sent. Needed whenever the history before it changes. */
@@ -51,7 +54,9 @@ export function addImages(images) {
 }
 
 export function changeImage(number, changes) {
-  changeDraft({ images: state.draft.images.map((image) => (image.number === number ? { ...image, ...changes } : image)) });
+  changeDraft({
+    images: state.draft.images.map((image) => (image.number === number ? { ...image, ...changes } : image)),
+  });
 }
 
 /** Later images move up, unless they have been sent before or the text still names the one that went. */

@@ -23,10 +23,24 @@ export async function start() {
   }
   const chat = h("section", { id: "chat", "aria-label": t("Chat") }, transcript(), composer());
   const compare = h("section", { id: "compare", "aria-label": t("Compare many"), hidden: true });
-  const header = h("header", {},
-    drawerButton("chats", "menu", t("Show chats")), tabs(chat, compare), modelControls(), drawerButton("settings", "sliders", t("Show settings")));
-  page.replaceChildren(sidebar(), h(".centre", {}, header, modelBanner(), chat, compare), settingsPanel(), h(".scrim", { onclick: () => openDrawer(null) }));
-  page.addEventListener("keydown", (event) => event.key === "Escape" && !event.target.closest("dialog") && openDrawer(null));
+  const header = h(
+    "header",
+    {},
+    drawerButton("chats", "menu", t("Show chats")),
+    tabs(chat, compare),
+    modelControls(),
+    drawerButton("settings", "sliders", t("Show settings")),
+  );
+  page.replaceChildren(
+    sidebar(),
+    h(".centre", {}, header, modelBanner(), chat, compare),
+    settingsPanel(),
+    h(".scrim", { onclick: () => openDrawer(null) }),
+  );
+  page.addEventListener(
+    "keydown",
+    (event) => event.key === "Escape" && !event.target.closest("dialog") && openDrawer(null),
+  );
   on("opened", () => openDrawer(null));
   acceptFiles(chat);
   followModel();
@@ -34,12 +48,16 @@ export async function start() {
 }
 
 function loadStyles() {
-  return new Promise((done) => document.head.append(h("link", { rel: "stylesheet", href: url("style.css"), onload: done, onerror: done })));
+  return new Promise((done) =>
+    document.head.append(h("link", { rel: "stylesheet", href: url("style.css"), onload: done, onerror: done })),
+  );
 }
 
 function tabs(chat, compare) {
   let mounted;
-  const buttons = new Map([chat, compare].map((section) => [section, h("button.tab", { onclick: () => show(section) }, section.ariaLabel)]));
+  const buttons = new Map(
+    [chat, compare].map((section) => [section, h("button.tab", { onclick: () => show(section) }, section.ariaLabel)]),
+  );
   async function show(chosen) {
     for (const [section, button] of buttons) {
       section.hidden = section !== chosen;
@@ -47,13 +65,20 @@ function tabs(chat, compare) {
     }
     if (chosen === compare) await (mounted ??= import("./compare.js").then((module) => module.mount(compare)));
   }
-  on("opened", reporting(() => show(chat)));
+  on(
+    "opened",
+    reporting(() => show(chat)),
+  );
   return h("nav.tabs", { "aria-label": t("Views") }, [...buttons.values()]);
 }
 
 /** On a narrow screen the side panels slide over the chat. */
 function drawerButton(name, picture, label) {
-  return iconButton(picture, label, () => openDrawer(name), { "data-opens": name, "aria-controls": name, "aria-expanded": false });
+  return iconButton(picture, label, () => openDrawer(name), {
+    "data-opens": name,
+    "aria-controls": name,
+    "aria-expanded": false,
+  });
 }
 
 function openDrawer(name) {
@@ -62,7 +87,8 @@ function openDrawer(name) {
   if (!name && !before) return;
   page.dataset.drawer = name ?? "";
   page.querySelector(".centre").inert = Boolean(name);
-  for (const button of page.querySelectorAll("[data-opens]")) button.setAttribute("aria-expanded", button.dataset.opens === name);
+  for (const button of page.querySelectorAll("[data-opens]"))
+    button.setAttribute("aria-expanded", button.dataset.opens === name);
   page.querySelector(name ? `#${name} button` : `[data-opens=${before}]`).focus();
 }
 

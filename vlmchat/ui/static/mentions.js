@@ -39,9 +39,23 @@ export function mentionMenu(input) {
     options = images;
     active = index;
     element.hidden = !options.length;
-    fill(element, options.map((image, place) =>
-      h(".option", { id: `mention-${place}`, role: "option", "aria-selected": place === active, onpointerdown: (event) => (event.preventDefault(), choose(image)) },
-        badge(image.number), h("img", { src: imageUrl(image.digest), alt: "" }), h("span", {}, image.name))));
+    fill(
+      element,
+      options.map((image, place) =>
+        h(
+          ".option",
+          {
+            id: `mention-${place}`,
+            role: "option",
+            "aria-selected": place === active,
+            onpointerdown: (event) => (event.preventDefault(), choose(image)),
+          },
+          badge(image.number),
+          h("img", { src: imageUrl(image.digest), alt: "" }),
+          h("span", {}, image.name),
+        ),
+      ),
+    );
     element.children[active]?.scrollIntoView({ block: "nearest" });
     if (options.length) input.setAttribute("aria-activedescendant", `mention-${active}`);
     else input.removeAttribute("aria-activedescendant");

@@ -12,7 +12,9 @@ export function saver(save) {
   let timer = null;
   let last = Promise.resolve();
   const request = (ms = SAVE_MS) => (timer ??= setTimeout(flush, ms));
-  const attempt = reporting(() => save({}).catch((error) => (error.unreachable ? request(RETRY_MS) : Promise.reject(error))));
+  const attempt = reporting(() =>
+    save({}).catch((error) => (error.unreachable ? request(RETRY_MS) : Promise.reject(error))),
+  );
   function flush() {
     if (timer !== null) last = last.then(attempt);
     clearTimeout(timer);

@@ -24,8 +24,16 @@ function picker(title, source, choice, ...children) {
         confirm.disabled = false;
       }
     }
-    const box = dialog(title, h("form.picker", { onsubmit }, children, problem,
-      h(".dialog-actions", {}, h("button.btn", { onclick: () => box.close() }, t("Cancel")), confirm)));
+    const box = dialog(
+      title,
+      h(
+        "form.picker",
+        { onsubmit },
+        children,
+        problem,
+        h(".dialog-actions", {}, h("button.btn", { onclick: () => box.close() }, t("Cancel")), confirm),
+      ),
+    );
     box.addEventListener("close", () => resolve([]));
     box.querySelector("input").focus();
   });
@@ -37,8 +45,13 @@ function pickPages(source) {
   const more = h("button.btn.quiet", { onclick: showMore }, t("Show more"));
 
   function chosen() {
-    const ranges = [...input.value.normalize("NFKC").matchAll(/(\d+)(?:\s*[-–~]\s*(\d+))?/g)].map(([, first, last]) => [+first, +(last ?? first)]);
-    return Array.from({ length: source.count }, (_, index) => index + 1).filter((page) => ranges.some(([first, last]) => first <= page && page <= last));
+    const ranges = [...input.value.normalize("NFKC").matchAll(/(\d+)(?:\s*[-–~]\s*(\d+))?/g)].map(([, first, last]) => [
+      +first,
+      +(last ?? first),
+    ]);
+    return Array.from({ length: source.count }, (_, index) => index + 1).filter((page) =>
+      ranges.some(([first, last]) => first <= page && page <= last),
+    );
   }
   function mark() {
     const pages = new Set(chosen());
@@ -53,22 +66,50 @@ function pickPages(source) {
   function showMore() {
     const end = Math.min(source.count, grid.children.length + PREVIEWS);
     for (let page = grid.children.length + 1; page <= end; page++) {
-      grid.append(h("button.page", { "aria-label": t("Page {n}", { n: page }), onclick: () => toggle(page) },
-        h("img", { src: url(`sources/${source.id}/${page}`), alt: "", loading: "lazy" }), String(page)));
+      grid.append(
+        h(
+          "button.page",
+          { "aria-label": t("Page {n}", { n: page }), onclick: () => toggle(page) },
+          h("img", { src: url(`sources/${source.id}/${page}`), alt: "", loading: "lazy" }),
+          String(page),
+        ),
+      );
     }
     more.hidden = end === source.count;
     mark();
   }
   showMore();
-  return picker(t("Pages of {name}", { name: source.name }), source, () => ({ pages: input.value }),
-    h(".picker-row", {}, h("label", { for: "pages" }, t("Pages, of {n}", { n: number(source.count) })), input,
-      h("button.btn", { onclick: () => ((input.value = `1-${source.count}`), mark()) }, t("All"))), grid, more);
+  return picker(
+    t("Pages of {name}", { name: source.name }),
+    source,
+    () => ({ pages: input.value }),
+    h(
+      ".picker-row",
+      {},
+      h("label", { for: "pages" }, t("Pages, of {n}", { n: number(source.count) })),
+      input,
+      h("button.btn", { onclick: () => ((input.value = `1-${source.count}`), mark()) }, t("All")),
+    ),
+    grid,
+    more,
+  );
 }
 
 function pickFrames(source) {
   const most = Math.min(source.count || Infinity, state.app.limits.frames);
-  const input = h("input.field", { id: "frames", type: "number", min: 1, max: most, value: Math.min(4, most), required: true });
-  return picker(t("Frames of {name}", { name: source.name }), source, () => ({ frames: +input.value }),
+  const input = h("input.field", {
+    id: "frames",
+    type: "number",
+    min: 1,
+    max: most,
+    value: Math.min(4, most),
+    required: true,
+  });
+  return picker(
+    t("Frames of {name}", { name: source.name }),
+    source,
+    () => ({ frames: +input.value }),
     h("p.muted", {}, t("Frames are taken at even steps, and each becomes a numbered image.")),
-    h(".picker-row", {}, h("label", { for: "frames" }, t("How many frames, up to {n}", { n: most })), input));
+    h(".picker-row", {}, h("label", { for: "frames" }, t("How many frames, up to {n}", { n: most })), input),
+  );
 }

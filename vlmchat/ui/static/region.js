@@ -15,7 +15,10 @@ export function regionOn(frame, { enabled, changed, confirmed }) {
   function set(value) {
     region.value = value;
     element.hidden = !value;
-    if (value) element.style.inset = [value[1], 1 - value[2], 1 - value[3], value[0]].map((share) => `${100 * share}%`).join(" ");
+    if (value)
+      element.style.inset = [value[1], 1 - value[2], 1 - value[3], value[0]]
+        .map((share) => `${100 * share}%`)
+        .join(" ");
     changed();
   }
   function shifted([left, top, right, bottom], x, y) {
@@ -29,7 +32,11 @@ export function regionOn(frame, { enabled, changed, confirmed }) {
     if (!direction) return confirmed();
     const [x, y] = direction.map((sign) => sign * KEY_STEP);
     const [left, top, right, bottom] = region.value;
-    set(event.shiftKey ? [left, top, within(right + x, left + KEY_STEP), within(bottom + y, top + KEY_STEP)] : shifted(region.value, x, y));
+    set(
+      event.shiftKey
+        ? [left, top, within(right + x, left + KEY_STEP), within(bottom + y, top + KEY_STEP)]
+        : shifted(region.value, x, y),
+    );
   }
   function pointAt(event) {
     const box = frame.getBoundingClientRect();
@@ -44,7 +51,11 @@ export function regionOn(frame, { enabled, changed, confirmed }) {
   frame.addEventListener("pointermove", (event) => {
     if (!drag) return;
     const [[x0, y0], [x1, y1]] = [drag.from, pointAt(event)];
-    set(drag.moving ? shifted(drag.moving, x1 - x0, y1 - y0) : [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)]);
+    set(
+      drag.moving
+        ? shifted(drag.moving, x1 - x0, y1 - y0)
+        : [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)],
+    );
     drag.moved = true;
   });
   frame.addEventListener("lostpointercapture", () => {

@@ -10,10 +10,21 @@ const OPEN_AT_ONCE = 4;
 
 export async function openSeen(message) {
   const seen = await get(`chats/${state.chat.id}/seen/${message.id}`);
-  dialog(t("What the model saw"),
-    seen.other_model && h(".note.warn", {}, t("This reply came from {name}. Below is what the present model would be given.", { name: seen.other_model })),
-    h(".seen-head", {}, h("h3.caption", {}, t("Prompt")), h("span.muted", {}, tokens(seen.prompt_tokens, seen.exact)),
-      h("button.btn.quiet", { onclick: () => copy(seen.prompt) }, t("Copy"))),
+  dialog(
+    t("What the model saw"),
+    seen.other_model &&
+      h(
+        ".note.warn",
+        {},
+        t("This reply came from {name}. Below is what the present model would be given.", { name: seen.other_model }),
+      ),
+    h(
+      ".seen-head",
+      {},
+      h("h3.caption", {}, t("Prompt")),
+      h("span.muted", {}, tokens(seen.prompt_tokens, seen.exact)),
+      h("button.btn.quiet", { onclick: () => copy(seen.prompt) }, t("Copy")),
+    ),
     h("pre.prompt", { tabindex: 0 }, seen.prompt),
     seen.images.map((image) => tiles(image, seen.images.length <= OPEN_AT_ONCE)),
   ).classList.add("large");
@@ -29,7 +40,16 @@ function tiles(image, open) {
     const cut = cost.cols * cost.rows;
     fill(holder, h(".cut", { style: `--cols:${cost.cols}` }, drawn.slice(0, cut)), drawn.slice(cut));
   }
-  return h("details.seen-image", { open, ontoggle },
-    h("summary", {}, badge(image.number), h("b", {}, image.name), h("span.muted", {}, [sizeText(image, cost), tilesText(cost), tokens(cost.total_tokens)].join(" · "))),
-    holder);
+  return h(
+    "details.seen-image",
+    { open, ontoggle },
+    h(
+      "summary",
+      {},
+      badge(image.number),
+      h("b", {}, image.name),
+      h("span.muted", {}, [sizeText(image, cost), tilesText(cost), tokens(cost.total_tokens)].join(" · ")),
+    ),
+    holder,
+  );
 }

@@ -21,20 +21,49 @@ export function changeSettings(changes) {
 
 export function settingsPanel() {
   on("settings", () => (root().dataset.theme = state.settings.theme));
-  return h("aside", { id: "settings", "aria-label": t("Settings") },
-    h("h2.caption", {}, t("Reply")), presets(),
-    slider("max_tokens", t("Max tokens"), { min: 1, max: 2 ** 24, step: 1, reach: () => Math.min(4096, state.model.context ?? 4096) }),
+  return h(
+    "aside",
+    { id: "settings", "aria-label": t("Settings") },
+    h("h2.caption", {}, t("Reply")),
+    presets(),
+    slider("max_tokens", t("Max tokens"), {
+      min: 1,
+      max: 2 ** 24,
+      step: 1,
+      reach: () => Math.min(4096, state.model.context ?? 4096),
+    }),
     slider("repetition_penalty", t("Repetition penalty"), { min: 1, max: 2, step: 0.01 }),
     slider("temperature", t("Temperature"), { min: 0, max: 2, step: 0.05 }),
-    h("details", {}, h("summary", {}, t("More: top-p, top-k, seed, stop")),
+    h(
+      "details",
+      {},
+      h("summary", {}, t("More: top-p, top-k, seed, stop")),
       slider("top_p", t("Top-p"), { min: 0, max: 1, step: 0.01 }),
       slider("top_k", t("Top-k (0 is off)"), { min: 0, max: 2 ** 24, step: 1, reach: () => 100 }),
-      typed("seed", t("Seed"), h("input.field", { type: "number", step: 1, placeholder: t("Random") }),
-        (text) => (text && Number.isSafeInteger(+text) ? +text : null), (seed) => seed ?? ""),
-      typed("stop", t("Stop strings, one a line"), h("textarea.field", { rows: 2, placeholder: t("\\n is a line break") }),
-        (text) => text.split("\n").filter(Boolean).map((stop) => stop.replaceAll("\\n", "\n")),
-        (stops) => stops.map((stop) => stop.replaceAll("\n", "\\n")).join("\n"))),
-    systemPrompt(), memory(), modelNotes(), appearance());
+      typed(
+        "seed",
+        t("Seed"),
+        h("input.field", { type: "number", step: 1, placeholder: t("Random") }),
+        (text) => (text && Number.isSafeInteger(+text) ? +text : null),
+        (seed) => seed ?? "",
+      ),
+      typed(
+        "stop",
+        t("Stop strings, one a line"),
+        h("textarea.field", { rows: 2, placeholder: t("\\n is a line break") }),
+        (text) =>
+          text
+            .split("\n")
+            .filter(Boolean)
+            .map((stop) => stop.replaceAll("\\n", "\n")),
+        (stops) => stops.map((stop) => stop.replaceAll("\n", "\\n")).join("\n"),
+      ),
+    ),
+    systemPrompt(),
+    memory(),
+    modelNotes(),
+    appearance(),
+  );
 }
 
 function presets() {
@@ -42,8 +71,13 @@ function presets() {
   const labels = { precise: t("Precise"), balanced: t("Balanced"), creative: t("Creative") };
   const options = Object.entries(labels).map(([value, label]) => ({ value, label }));
   on("settings", () => {
-    const chosen = Object.keys(PRESETS).find((name) => Object.entries(PRESETS[name]).every(([key, value]) => state.settings[key] === value));
-    fill(element, segmented(t("Preset"), options, chosen, (name) => changeSettings(PRESETS[name])));
+    const chosen = Object.keys(PRESETS).find((name) =>
+      Object.entries(PRESETS[name]).every(([key, value]) => state.settings[key] === value),
+    );
+    fill(
+      element,
+      segmented(t("Preset"), options, chosen, (name) => changeSettings(PRESETS[name])),
+    );
   });
   return element;
 }
@@ -68,7 +102,13 @@ function slider(name, label, { min, max, step, reach = () => max }) {
   };
   const write = () => (box.value = step === 1 ? state.settings[name] : state.settings[name].toFixed(2));
   const box = h("input.value", { id: `setting-${name}`, type: "number", min, max, step, oninput: take, onblur: write });
-  const range = h("input", { type: "range", min, step, "aria-label": t("{name} slider", { name: label }), oninput: take });
+  const range = h("input", {
+    type: "range",
+    min,
+    step,
+    "aria-label": t("{name} slider", { name: label }),
+    oninput: take,
+  });
   on("settings model", () => {
     const value = state.settings[name];
     range.max = Math.max(reach(), value);
@@ -89,7 +129,13 @@ function typed(name, label, input, read, write) {
 function systemPrompt() {
   const input = h("textarea.field", { rows: 4, placeholder: t("The model's default") });
   on("model", () => (input.title = state.model.default_system ?? ""));
-  const element = typed("system", t("System prompt"), input, (text) => text || null, (text) => text ?? "");
+  const element = typed(
+    "system",
+    t("System prompt"),
+    input,
+    (text) => text || null,
+    (text) => text ?? "",
+  );
   element.firstChild.classList.add("caption");
   return element;
 }
@@ -102,10 +148,20 @@ function memory() {
     if (!estimate) return;
     const short = estimate.needed > estimate.available;
     element.classList.toggle("short", short);
-    fill(element, h("h2.caption", {}, t("Memory")),
-      h("p.muted", {}, t("This request needs about {needed} of the {available} available.", { needed: gigabytes(estimate.needed), available: gigabytes(estimate.available) })),
+    fill(
+      element,
+      h("h2.caption", {}, t("Memory")),
+      h(
+        "p.muted",
+        {},
+        t("This request needs about {needed} of the {available} available.", {
+          needed: gigabytes(estimate.needed),
+          available: gigabytes(estimate.available),
+        }),
+      ),
       bar(estimate.needed / Math.max(1, estimate.available), t("Memory")),
-      short && h("p.reason", {}, t("That may not fit. Lower the detail, or leave out an image.")));
+      short && h("p.reason", {}, t("That may not fit. Lower the detail, or leave out an image.")),
+    );
   });
   return element;
 }
@@ -115,22 +171,38 @@ function modelNotes() {
   const element = h(".model-notes");
   on("model", () => {
     const notes = [state.model.reason, ...(state.model.notes ?? [])].filter(Boolean);
-    fill(element, h("h2.caption", {}, t("Model")), notes.map((note) => h("p.muted", {}, note))).hidden = !notes.length;
+    fill(
+      element,
+      h("h2.caption", {}, t("Model")),
+      notes.map((note) => h("p.muted", {}, note)),
+    ).hidden = !notes.length;
   });
   return element;
 }
 
 function appearance() {
   const element = h(".appearance");
-  const themes = [{ value: "auto", label: t("Auto") }, { value: "light", label: t("Light") }, { value: "dark", label: t("Dark") }];
-  const languages = [{ value: "en", label: "English" }, { value: "zh", label: "中文" }];
+  const themes = [
+    { value: "auto", label: t("Auto") },
+    { value: "light", label: t("Light") },
+    { value: "dark", label: t("Dark") },
+  ];
+  const languages = [
+    { value: "en", label: "English" },
+    { value: "zh", label: "中文" },
+  ];
   async function speak(chosen) {
     changeSettings({ language: chosen });
     await Promise.all([saving.flush(), saveDraft()]);
     location.reload();
   }
-  on("settings", () => fill(element, h("h2.caption", {}, t("Appearance")),
-    segmented(t("Theme"), themes, state.settings.theme, (theme) => changeSettings({ theme })),
-    segmented(t("Language"), languages, language().slice(0, 2), speak)));
+  on("settings", () =>
+    fill(
+      element,
+      h("h2.caption", {}, t("Appearance")),
+      segmented(t("Theme"), themes, state.settings.theme, (theme) => changeSettings({ theme })),
+      segmented(t("Language"), languages, language().slice(0, 2), speak),
+    ),
+  );
   return element;
 }

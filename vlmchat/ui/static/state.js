@@ -40,5 +40,6 @@ export function history() {
 
 export const sentImages = () => state.chat.messages.flatMap((message) => message.images);
 export const knownImages = () => [...history().flatMap((message) => message.images), ...state.draft.images];
-export const costOf = (image) => state.budget?.images?.find((cost) => cost.number === image.number && cost.digest === image.digest);
+export const costOf = (image) =>
+  state.budget?.images?.find((cost) => cost.number === image.number && cost.digest === image.digest);
 export const isBusy = () => state.replies.has(state.chat.id) || Boolean(state.chat.messages.at(-1)?.running);

@@ -60,8 +60,12 @@ function arrange(parent, nodes) {
 }
 
 function divider() {
-  return h(".divider", {}, h("span", {}, t("The model no longer sees the turns above.")),
-    h("button.btn.quiet", { onclick: () => changeChat("restore") }, t("Bring them back")));
+  return h(
+    ".divider",
+    {},
+    h("span", {}, t("The model no longer sees the turns above.")),
+    h("button.btn.quiet", { onclick: () => changeChat("restore") }, t("Bring them back")),
+  );
 }
 
 /** Stay at the end as a reply grows, unless the user has scrolled up. Returns the button that goes back there. */

@@ -15,13 +15,24 @@ export function tray() {
   let drawn;
   on("draft budget uploads model", () => {
     const { images } = state.draft;
-    const wanted = JSON.stringify([images, images.map(costOf), state.uploads, state.model.details, state.budget?.exact]);
+    const wanted = JSON.stringify([
+      images,
+      images.map(costOf),
+      state.uploads,
+      state.model.details,
+      state.budget?.exact,
+    ]);
     if (wanted === drawn) return;
     drawn = wanted;
     const before = element.children.length;
-    fill(element, images.map((image, index) => card(image, index, element)), state.uploads.map(pending));
+    fill(
+      element,
+      images.map((image, index) => card(image, index, element)),
+      state.uploads.map(pending),
+    );
     element.hidden = !element.children.length;
-    if (before && element.children.length > before) element.lastChild.scrollIntoView({ block: "nearest", inline: "nearest" });
+    if (before && element.children.length > before)
+      element.lastChild.scrollIntoView({ block: "nearest", inline: "nearest" });
   });
   return element;
 }
@@ -33,7 +44,11 @@ function card(image, index, list) {
     moveImage(index, to);
     if (key) list.querySelector(`[data-key="${key}:${to}"]`)?.focus();
   };
-  const picture = thumbnail(image, { cost, onclick: () => picture.dataset.dragged || openViewer(image), "data-key": `picture:${index}` });
+  const picture = thumbnail(image, {
+    cost,
+    onclick: () => picture.dataset.dragged || openViewer(image),
+    "data-key": `picture:${index}`,
+  });
   picture.addEventListener("keydown", (event) => {
     const step = event.altKey && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;
@@ -42,20 +57,51 @@ function card(image, index, list) {
   });
   dragToReorder(picture, list, move);
   const count = state.draft.images.length;
-  const arrow = (name, label, to) => iconButton(name, label, () => move(to, name), { "data-key": `${name}:${index}`, disabled: to < 0 || to >= count });
-  return h("li.card", {}, picture,
-    h(".about", {},
-      h(".card-head", {}, h("b.name", { title: image.name }, image.name),
+  const arrow = (name, label, to) =>
+    iconButton(name, label, () => move(to, name), { "data-key": `${name}:${index}`, disabled: to < 0 || to >= count });
+  return h(
+    "li.card",
+    {},
+    picture,
+    h(
+      ".about",
+      {},
+      h(
+        ".card-head",
+        {},
+        h("b.name", { title: image.name }, image.name),
         iconButton("crop", t("Crop image {n}", { n }), () => openViewer(image, { cropping: true })),
-        iconButton("close", t("Remove image {n}", { n }), () => removeImage(n), { "data-key": `remove:${index}` })),
+        iconButton("close", t("Remove image {n}", { n }), () => removeImage(n), { "data-key": `remove:${index}` }),
+      ),
       h("span.muted.size", {}, sizeText(image, cost)),
       image.left_out
         ? h("button.btn", { onclick: () => changeImage(n, { left_out: false }) }, t("Left out. Include it"))
-        : [h("span.cost", {}, cost ? [tokens(cost.total_tokens, state.budget.exact), h("span.muted", {}, ` · ${tilesText(cost)}`)] : "…"),
-           detailControl(image, cost, (detail) => changeImage(n, { detail }), { auto: true })]),
-    count > 1 && h(".card-tools", {}, arrow("left", t("Move image {n} earlier", { n }), index - 1), arrow("right", t("Move image {n} later", { n }), index + 1)),
+        : [
+            h(
+              "span.cost",
+              {},
+              cost
+                ? [tokens(cost.total_tokens, state.budget.exact), h("span.muted", {}, ` · ${tilesText(cost)}`)]
+                : "…",
+            ),
+            detailControl(image, cost, (detail) => changeImage(n, { detail }), { auto: true }),
+          ],
+    ),
+    count > 1 &&
+      h(
+        ".card-tools",
+        {},
+        arrow("left", t("Move image {n} earlier", { n }), index - 1),
+        arrow("right", t("Move image {n} later", { n }), index + 1),
+      ),
     image.notices?.map((notice) => h("p.reason", {}, noticeText(notice))),
-    image.source && h("button.btn.parts", { onclick: () => takeParts(image) }, image.source.kind === "page" ? t("Choose pages") : t("Choose frames")));
+    image.source &&
+      h(
+        "button.btn.parts",
+        { onclick: () => takeParts(image) },
+        image.source.kind === "page" ? t("Choose pages") : t("Choose frames"),
+      ),
+  );
 }
 
 /** An animation or a TIFF is attached as one picture, which its frames or pages can replace. */
@@ -66,12 +112,21 @@ async function takeParts({ source, number }) {
   addImages(parts);
 }
 
-const pending = (name) => h("li.card.pending", {}, h(".thumb"), h(".about", {}, h("b.name", {}, name), h("span.muted", { role: "status" }, t("Reading…"))));
+const pending = (name) =>
+  h(
+    "li.card.pending",
+    {},
+    h(".thumb"),
+    h(".about", {}, h("b.name", {}, name), h("span.muted", { role: "status" }, t("Reading…"))),
+  );
 
 /** Pointer events, so that it works with a finger too. */
 function dragToReorder(handle, list, moveTo) {
   let start;
-  const cardAt = (event) => document.elementsFromPoint(event.clientX, event.clientY).find((found) => found.parentElement === list && !found.contains(handle));
+  const cardAt = (event) =>
+    document
+      .elementsFromPoint(event.clientX, event.clientY)
+      .find((found) => found.parentElement === list && !found.contains(handle));
   const mark = (target) => [...list.children].forEach((other) => other.classList.toggle("target", other === target));
   const release = (event) => {
     const target = start && handle.dataset.dragged && event.type === "pointerup" && cardAt(event);

@@ -21,9 +21,15 @@ export function openViewer(image, { cropping = false, boxes = [] } = {}) {
   const panes = h(".panes");
   const tools = h("span");
   const level = h("button.btn.quiet.level", { title: t("Fit to the window"), onclick: () => zoomBy(0) });
-  const others = [...new Map([...sentImages(), ...knownImages()].map((other) => [other.number, other])).values()].filter((other) => !same(other, image));
-  const beside = h("select.field", { "aria-label": t("Show another image beside it"), onchange: () => show(others[beside.value]) },
-    h("option", { value: "" }, t("Side by side with…")), others.map((other, index) => h("option", { value: index }, `${other.number} · ${other.name}`)));
+  const others = [
+    ...new Map([...sentImages(), ...knownImages()].map((other) => [other.number, other])).values(),
+  ].filter((other) => !same(other, image));
+  const beside = h(
+    "select.field",
+    { "aria-label": t("Show another image beside it"), onchange: () => show(others[beside.value]) },
+    h("option", { value: "" }, t("Side by side with…")),
+    others.map((other, index) => h("option", { value: index }, `${other.number} · ${other.name}`)),
+  );
 
   /** Zoom every pane about the same point: `at`, as fractions of the pane. */
   function zoomBy(factor, at = [0.5, 0.5]) {
@@ -36,17 +42,42 @@ export function openViewer(image, { cropping = false, boxes = [] } = {}) {
   }
   function show(second) {
     view.panes = [view.panes[0] ?? pane(image, view, boxes), second && pane(second, view, [])].filter(Boolean);
-    fill(panes, view.panes.map((one) => one.element));
+    fill(
+      panes,
+      view.panes.map((one) => one.element),
+    );
     zoomBy(0);
   }
   function useTool(tool) {
     panes.dataset.tool = view.tool = tool;
-    fill(tools, segmented(t("Dragging"), [{ value: "select", label: t("Select") }, { value: "move", label: t("Move") }], tool, useTool));
+    fill(
+      tools,
+      segmented(
+        t("Dragging"),
+        [
+          { value: "select", label: t("Select") },
+          { value: "move", label: t("Move") },
+        ],
+        tool,
+        useTool,
+      ),
+    );
   }
 
-  const box = dialog(t("Image {n}", { n: image.number }),
-    h(".viewer-tools", {}, iconButton("minus", t("Zoom out"), () => zoomBy(1 / STEP)), level, iconButton("plus", t("Zoom in"), () => zoomBy(STEP)),
-      tools, h("span.muted.hint", {}, t("Drag over a region to ask about it.")), others.length > 0 && beside), panes);
+  const box = dialog(
+    t("Image {n}", { n: image.number }),
+    h(
+      ".viewer-tools",
+      {},
+      iconButton("minus", t("Zoom out"), () => zoomBy(1 / STEP)),
+      level,
+      iconButton("plus", t("Zoom in"), () => zoomBy(STEP)),
+      tools,
+      h("span.muted.hint", {}, t("Drag over a region to ask about it.")),
+      others.length > 0 && beside,
+    ),
+    panes,
+  );
   box.classList.add("viewer");
   box.addEventListener("keydown", (event) => {
     const factor = { "+": STEP, "=": STEP, "-": 1 / STEP, 0: 0 }[event.key];
@@ -62,19 +93,31 @@ function pane(image, view, boxes) {
   const frame = framed(image, "view", grid, boxes.map(drawBox));
   const stage = h(".stage", { tabindex: 0, role: "group", "aria-label": image.name }, frame);
   const crop = h("button.btn", { onclick: () => (region.value ? attachRegion() : region.propose()) });
-  const region = regionOn(frame, { enabled: () => view.tool === "select", changed: labelCrop, confirmed: attachRegion });
+  const region = regionOn(frame, {
+    enabled: () => view.tool === "select",
+    changed: labelCrop,
+    confirmed: attachRegion,
+  });
   const pixels = () => region.value.map((share, index) => Math.round(share * (index % 2 ? image.height : image.width)));
 
   function labelCrop() {
     const [left, top, right, bottom] = region.value ? pixels() : [];
     crop.classList.toggle("primary", Boolean(region.value));
-    fill(crop, icon("crop"), region.value ? t("Attach region ({width} × {height})", { width: right - left, height: bottom - top }) : t("Select a region"));
+    fill(
+      crop,
+      icon("crop"),
+      region.value
+        ? t("Attach region ({width} × {height})", { width: right - left, height: bottom - top })
+        : t("Select a region"),
+    );
   }
   async function attachRegion() {
     if (crop.disabled) return;
     crop.disabled = true;
     const name = t("Crop of image {n}", { n: image.number });
-    addImages([await post(`images/${image.digest}/crop`, { box: region.value, name }).finally(() => (crop.disabled = false))]);
+    addImages([
+      await post(`images/${image.digest}/crop`, { box: region.value, name }).finally(() => (crop.disabled = false)),
+    ]);
     view.close();
     emit("writing");
   }
@@ -82,7 +125,10 @@ function pane(image, view, boxes) {
   const size = () => [stage.clientWidth, stage.clientHeight];
   const placeUnder = (at) => {
     const [box, outer] = [frame.getBoundingClientRect(), stage.getBoundingClientRect()];
-    return [(outer.left + at[0] * size()[0] - box.left) / box.width, (outer.top + at[1] * size()[1] - box.top) / box.height];
+    return [
+      (outer.left + at[0] * size()[0] - box.left) / box.width,
+      (outer.top + at[1] * size()[1] - box.top) / box.height,
+    ];
   };
   let placed; // where this pane was put by code, which must not move the other pane in turn
   const bringUnder = (place, at) => {
@@ -93,13 +139,21 @@ function pane(image, view, boxes) {
     if (placed === `${stage.scrollLeft},${stage.scrollTop}`) return;
     for (const other of view.panes) if (other.region !== region) other.bringUnder(placeUnder([0.5, 0.5]), [0.5, 0.5]);
   });
-  stage.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    const outer = stage.getBoundingClientRect();
-    view.zoomBy(Math.exp(-event.deltaY / (event.ctrlKey ? 100 : 400)), [(event.clientX - outer.left) / outer.width, (event.clientY - outer.top) / outer.height]);
-  }, { passive: false });
+  stage.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      const outer = stage.getBoundingClientRect();
+      view.zoomBy(Math.exp(-event.deltaY / (event.ctrlKey ? 100 : 400)), [
+        (event.clientX - outer.left) / outer.width,
+        (event.clientY - outer.top) / outer.height,
+      ]);
+    },
+    { passive: false },
+  );
   stage.addEventListener("pointermove", (event) => {
-    if (view.tool === "move" && event.buttons && event.pointerType === "mouse") stage.scrollBy(-event.movementX, -event.movementY);
+    if (view.tool === "move" && event.buttons && event.pointerType === "mouse")
+      stage.scrollBy(-event.movementX, -event.movementY);
   });
 
   function sharpen() {
@@ -125,14 +179,48 @@ function facts(opened, grid) {
     const image = knownImages().find((known) => same(known, opened));
     const cost = image && costOf(image);
     const inDraft = state.draft.images.includes(image);
-    const inOldTurn = !inDraft && state.chat.messages.some((message) => message.left_out && message.images.includes(image));
+    const inOldTurn =
+      !inDraft && state.chat.messages.some((message) => message.left_out && message.images.includes(image));
     fill(grid, cost && tileGrid(cost));
-    fill(element, badge(opened.number), h("b.name", {}, opened.name),
-      h("span.muted", {}, [sizeText(opened, cost), cost && tilesText(cost), cost && tokens(cost.total_tokens, state.budget.exact), inOldTurn && t("Left out")].filter(Boolean).join(" · ")),
-      image && !inOldTurn && h(".choices", {},
-        !image.left_out && detailControl(image, cost, (detail) => change({ detail }), { auto: inDraft }),
-        cost?.tiles > 1 && h("button.btn", { "aria-pressed": !grid.hidden, "data-key": "tiles", onclick: () => ((grid.hidden = !grid.hidden), draw()) }, t("Tiles")),
-        h("button.btn", { "data-key": "leave", onclick: () => change({ left_out: !image.left_out }) }, image.left_out ? t("Left out. Include it") : t("Leave out"))));
+    fill(
+      element,
+      badge(opened.number),
+      h("b.name", {}, opened.name),
+      h(
+        "span.muted",
+        {},
+        [
+          sizeText(opened, cost),
+          cost && tilesText(cost),
+          cost && tokens(cost.total_tokens, state.budget.exact),
+          inOldTurn && t("Left out"),
+        ]
+          .filter(Boolean)
+          .join(" · "),
+      ),
+      image &&
+        !inOldTurn &&
+        h(
+          ".choices",
+          {},
+          !image.left_out && detailControl(image, cost, (detail) => change({ detail }), { auto: inDraft }),
+          cost?.tiles > 1 &&
+            h(
+              "button.btn",
+              {
+                "aria-pressed": !grid.hidden,
+                "data-key": "tiles",
+                onclick: () => ((grid.hidden = !grid.hidden), draw()),
+              },
+              t("Tiles"),
+            ),
+          h(
+            "button.btn",
+            { "data-key": "leave", onclick: () => change({ left_out: !image.left_out }) },
+            image.left_out ? t("Left out. Include it") : t("Leave out"),
+          ),
+        ),
+    );
   }
   draw();
   return element;

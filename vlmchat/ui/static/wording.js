@@ -15,14 +15,19 @@ export function fixText({ kind, text, numbers, value }) {
   return {
     detail: t("Show image {images} at detail {value}", { images, value }),
     leave_out: t("Leave out image {images}", { images }),
-    oldest_turns: numbers.length ? t("Leave out the oldest turns, with image {images}", { images }) : t("Leave out the oldest turns"),
+    oldest_turns: numbers.length
+      ? t("Leave out the oldest turns, with image {images}", { images })
+      : t("Leave out the oldest turns"),
     max_tokens: t("Limit the reply to {value} tokens", { value: number(value) }),
   }[kind];
 }
 
-export const tokens = (count, exact = true) => (exact ? "" : "≈ ") + (count === 1 ? t("1 token") : t("{n} tokens", { n: number(count) }));
+export const tokens = (count, exact = true) =>
+  (exact ? "" : "≈ ") + (count === 1 ? t("1 token") : t("{n} tokens", { n: number(count) }));
 
 export function tilesText({ cols, rows, tiles }) {
   if (tiles === 1) return t("1 tile");
-  return tiles > cols * rows ? t("{cols} × {rows} + overview", { cols, rows }) : t("{cols} × {rows} tiles", { cols, rows });
+  return tiles > cols * rows
+    ? t("{cols} × {rows} + overview", { cols, rows })
+    : t("{cols} × {rows} tiles", { cols, rows });
 }
