@@ -8,6 +8,8 @@ from vlmchat.errors import GenerationError, InputError, LoadError, OutOfMemoryEr
 from vlmchat.images import load_image
 from vlmchat.types import Budget, Delta, Done
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Budget",
     "Chat",

@@ -93,6 +93,8 @@ class Chat:
         self._pictures = {digest: picture for digest, picture in self._pictures.items() if digest in kept}
 
     def _draft(self, text: str, images: Images, options: dict[str, Any]) -> _Draft:
+        if not isinstance(text, str):
+            raise InputError(f"The question comes first, as a string, and then the images. Got {type(text).__name__}.")
         _check_names(options, _OPTIONS)
         options = {name: value for name, value in (self._defaults | options).items() if value is not None}
         one = isinstance(images, str | bytes) or hasattr(images, "read") or not isinstance(images, Iterable | None)

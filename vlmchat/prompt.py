@@ -71,7 +71,7 @@ def review(prompt: Prompt) -> list[Notice]:
         return notices
     known = {image.number for image in prompt.images}
     seen = {i.number for m in prompt.messages if not m.left_out for i in m.images if not i.left_out}
-    for number in dict.fromkeys(int(match[2]) for match in MENTION.finditer(text) if not match[1]):
+    for number in mentioned(text):
         if number not in known:
             advice = f"There is no image {number}. Attach it, or write \\@{number} to mean the plain text."
             notices.append(Notice("unknown_image", advice, (str(number),), blocks=bool(known)))
@@ -79,6 +79,11 @@ def review(prompt: Prompt) -> list[Notice]:
             advice = f"Image {number} is left out, so the model cannot see it."
             notices.append(Notice("left_out_image", advice, (str(number),)))
     return notices
+
+
+def mentioned(text: str) -> list[int]:
+    """The numbers that a text names with `@`, each once."""
+    return list(dict.fromkeys(int(match[2]) for match in MENTION.finditer(text) if not match[1]))
 
 
 def _write_mentions(prompter: Prompter, text: str, known: Collection[int]) -> str:

@@ -132,3 +132,9 @@ def test_real_weights_answer_as_they_do_in_a_chat(smolvlm):
     assert "blue" in alone.text.lower()
     assert reply.choices[0].message.content == "".join(c.choices[0].delta.content or "" for c in chunks) == alone.text
     assert reply.usage.prompt_tokens == alone.prompt_tokens
+
+
+def test_a_callers_own_labels_are_not_doubled_and_give_the_numbers(served):
+    served.ask(user("Image 2:", image_part(), "\nPicture 5: ", image_part("blue"), "\nWhich is red?"))
+    [message] = served.backend.requests[-1].plan.prompt.messages
+    assert ([image.number for image in message.images], message.text) == ([2, 5], "Which is red?")

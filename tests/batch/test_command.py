@@ -6,8 +6,11 @@ import weakref
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests.batch.conftest import paint, read_csv, target_colour
+from tests.fixtures.formats import tiny_prompter
+from tests.scripted import scripted_model
 from vlmchat.batch.job import Job, Question
 from vlmchat.errors import GenerationError
 from vlmchat.images import read_picture
@@ -122,3 +125,11 @@ def test_only_the_rows_in_flight_hold_their_pictures(batch):
         batch.backend.requests.clear()
         most = max(most, len(alive))
     assert most <= 8
+
+
+@pytest.mark.parametrize(("text", "warned"), [("Is @1 a cat?", True), ("Is @2 like @1?", False), ("The same?", False)])
+def test_a_question_that_names_only_references_is_warned_of(text, warned):
+    job = Job(scripted_model(tiny_prompter()), Question(text, (read_picture(Image.new("RGB", (8, 8))),)))
+    assert [notice.text for notice in job.budget().notices] == [
+        "The question names only references. Each target is @2."
+    ] * warned

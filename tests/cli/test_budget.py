@@ -108,3 +108,14 @@ def test_help_and_an_unknown_command(run):
         assert name in run("--help").out
         assert run(name, "--help").out.startswith(f"usage: vlmchat {name}")
     assert run("chat").status == 2
+
+
+def test_auto_detail_on_a_cpu_is_explained(run, folder):
+    words = "budget", "Hm?", "--size", "4032x3024", "--model", folder, "--device", "cpu"
+    assert "auto detail is the lowest" in run(*words).err
+    assert "auto detail" not in run(*words, "--detail", 12).err
+
+
+def test_two_files_after_one_option_get_the_remedy(run, photo):
+    result = run("budget", "Hm?", "-i", photo, photo)
+    assert result.status == 2 and "-i before each image" in result.err

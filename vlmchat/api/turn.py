@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import threading
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
@@ -23,6 +24,8 @@ ANY_MODEL = "vlmchat"  # names whichever model is loaded
 MAX_REQUEST_TEXT = 1_000_000  # characters in all messages
 MAX_REQUEST_PIXELS = 600_000_000  # in all images: fifty 12-megapixel photos
 _KEPT_PIXELS = 30_000_000  # images past this are decoded again when the model needs them
+
+_LABEL = re.compile(r"(?:^|\n)(?:Image|Picture)[ -]([0-9]{1,4}): ?\Z")
 
 _decoding = threading.Semaphore(2)  # so that many callers' large images are not all in memory at once
 
@@ -55,21 +58,21 @@ def prepare(request: ChatRequest, model: Model) -> Turn:
 
 
 class _Images:
-    """One request's images, numbered in the order they come."""
+    """One request's images, numbered in the order they come, or by the caller's own rising labels."""
 
     def __init__(self, model: Model) -> None:
         self.notices: list[Notice] = []
         self._model = model
         self._sources: dict[str, Image | bytes] = {}
-        self._count = self._area = 0
+        self.last_number = self._area = 0
 
-    def add(self, part: ImagePart, param: str) -> ImageRef:
-        self._count += 1
+    def add(self, part: ImagePart, param: str, number: int | None = None) -> ImageRef:
+        self.last_number = number or self.last_number + 1
         detail = self._detail(part.image_url.detail, f"{param}.image_url.detail")
         data = _data(part.image_url.url, f"{param}.image_url.url")
         try:
             with _decoding:
-                picture = read_picture(data, f"image {self._count}")
+                picture = read_picture(data, f"image {self.last_number}")
         except InputError as error:
             raise ApiError(str(error), f"{param}.image_url.url", "invalid_image") from None
         self._area += picture.ref.width * picture.ref.height
@@ -78,7 +81,7 @@ class _Images:
             raise ApiError(message, "messages", "request_too_large", 413)
         self._sources.setdefault(picture.ref.digest, picture.image if self._area <= _KEPT_PIXELS else data)
         self.notices += picture.notices
-        return replace(picture.ref, number=self._count, detail=detail)
+        return replace(picture.ref, number=self.last_number, detail=detail)
 
     def pixels(self, digest: str) -> Image:
         source = self._sources[digest]
@@ -106,7 +109,10 @@ def _prompt(sent: list[ChatMessage], images: _Images, model: Model) -> Prompt:
             param = f"messages[{index}].content[{place}]"
             if isinstance(part, ImagePart) and message.role != "user":
                 raise ApiError("Only a user message can hold images.", param)
-            parts.append(images.add(part, param) if isinstance(part, ImagePart) else part.text)
+            if isinstance(part, ImagePart):
+                parts.append(images.add(part, param, _take_label(parts, images.last_number)))
+            else:
+                parts.append(part.text.removeprefix("\n") if parts and isinstance(parts[-1], ImageRef) else part.text)
         text = _text([part for part in parts if part != ""], model)
         if message.role == "user" or message.role == "assistant":
             messages.append(Message(message.role, text, tuple(p for p in parts if isinstance(p, ImageRef))))
@@ -117,6 +123,15 @@ def _prompt(sent: list[ChatMessage], images: _Images, model: Model) -> Prompt:
     if not any(message.role == "user" for message in messages):
         raise ApiError("messages must hold at least one user message.", "messages")
     return Prompt(tuple(messages), "\n\n".join(system) if system else None, mentions=False)
+
+
+def _take_label(parts: list[str | ImageRef], last_number: int) -> int | None:
+    """Remove a label that the caller put before the next image, which would otherwise be labelled twice."""
+    label = _LABEL.search(parts[-1]) if parts and isinstance(parts[-1], str) else None
+    if label is None or int(label[1]) <= last_number:
+        return None
+    parts[-1] = label.string[: label.start()]
+    return int(label[1])
 
 
 def _text(parts: list[str | ImageRef], model: Model) -> str:

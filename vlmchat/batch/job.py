@@ -14,8 +14,8 @@ from vlmchat.batch.rows import Row
 from vlmchat.errors import GenerationError, InputError, LoadError, VlmchatError
 from vlmchat.images import Picture
 from vlmchat.model import Model
-from vlmchat.prompt import user_turn
-from vlmchat.types import Budget, Done, ImageRef, Prompt, Sampling
+from vlmchat.prompt import mentioned, user_turn
+from vlmchat.types import Budget, Done, ImageRef, Notice, Prompt, Sampling
 
 MAX_CHOICES, MAX_CHOICE_LENGTH = 100, 200
 FAILURES_IN_A_ROW = 5  # of the model or its server, after which going on would only fill the rows with errors
@@ -63,7 +63,12 @@ class Job:
     def budget(self, target: ImageRef = _PHOTO) -> Budget:
         """What one row costs; with no target, for a 12-megapixel photo."""
         turn = user_turn((), self.question.text, (*self.references, replace(target, detail=self.question.detail)))
-        return self.model.budget(Prompt((turn,), self.question.system), self._sampling.max_tokens)
+        budget = self.model.budget(Prompt((turn,), self.question.system), self._sampling.max_tokens)
+        named, number = mentioned(self.question.text), turn.images[-1].number
+        if named and max(named) < number:
+            advice = f"The question names only references. Each target is @{number}."
+            return replace(budget, notices=[*budget.notices, Notice("target_unnamed", advice, (str(number),))])
+        return budget
 
     def check(self) -> None:
         """Raise whatever would refuse every row."""

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from vlmchat import __version__
 from vlmchat.cli.terminal import prepare_streams, print_json, say
 from vlmchat.errors import InputError, VlmchatError
 
@@ -25,6 +26,8 @@ _EPILOG = "With no command, the page opens in a browser. Exit status: 0 done, 1 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments") and "--image" in self.format_help():
+            message += ". Put the question in quotes, and -i before each image"
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -61,18 +64,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
         command.add_arguments(parser)
         return parser.parse_intermixed_args(words[1:])
     parser = _Parser("vlmchat", description="Talk to a vision-language model about several images.", epilog=_EPILOG)
-    parser.add_argument("--version", action="version", version=f"vlmchat {_version()}")
+    parser.add_argument("--version", action="version", version=f"vlmchat {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for known, summary in _COMMANDS.items():
         commands.add_parser(known, help=summary)
     parser.parse_args(words)
     raise InputError(f"The command comes first: one of {', '.join(_COMMANDS)}.")
-
-
-def _version() -> str:
-    from importlib import metadata
-
-    try:
-        return metadata.version("vlmchat")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"

@@ -9,7 +9,7 @@ import unicodedata
 from vlmchat.budget import as_json, explain
 from vlmchat.cli.options import add_model_options, add_prompt_options
 from vlmchat.cli.question import read_question
-from vlmchat.cli.terminal import print_json, printable
+from vlmchat.cli.terminal import print_json, printable, say
 from vlmchat.errors import OverBudgetError
 from vlmchat.types import Budget, ImageRef
 
@@ -28,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     question = read_question(args)
     budget = question.budget
+    if budget.images and args.detail is None and question.model.backend.slow:
+        say("On this machine's CPU, auto detail is the lowest, for a short wait. --detail N prices a higher one.")
     shown = question.model.prompter.show(budget.plan) if args.show_prompt else None
     if args.json:
         print_json(as_json(budget) | ({} if shown is None else {"prompt": shown}))

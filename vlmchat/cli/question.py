@@ -43,6 +43,8 @@ def read_question(args: argparse.Namespace) -> Question:
             source, pixels[picture.ref.digest] = picture.ref, picture.image
         refs.append(replace(source, detail=args.detail))
     model = open_model(args)
+    if args.detail and refs and (reason := model.backend.unsupported.get("detail")):
+        say(f"--detail is not applied. {reason}")
     budget = model.budget(Prompt((user_turn((), text, refs),), args.system), sampling.max_tokens)
     for notice in budget.notices:
         if notice.blocks:

@@ -25,6 +25,7 @@ class Engine:
     continuing: Mapping[str, bool] | None = None  # what makes it continue a final reply; None if nothing does
     keep_markers: Mapping[str, object] = field(default_factory=dict)  # what makes it leave boxes' markers in a reply
     tiles_field: str | None = None  # beside an image's URL, its tile limit
+    takes_detail: bool = False  # beside an image's URL, and with our own meaning, so pictures are sent whole
     logprobs_remedy: str | None = ""  # what turns logprobs on; None if they are always on
     raw_tokens: bool = False  # logprobs spell tokens as the vocabulary does
     max_temperature: float = 2.0
@@ -91,6 +92,13 @@ _BY_OWNER = {
         continuing={},
         keep_markers={"preserved_tokens": _MARKERS},
         logprobs_remedy=None,
+        max_temperature=5.0,
+    ),
+    "vlmchat": Engine(
+        "vlmchat",
+        lambda sampling: {"top_k": sampling.top_k, "repetition_penalty": sampling.repetition_penalty},
+        continuing={},
+        takes_detail=True,
         max_temperature=5.0,
     ),
 }

@@ -21,9 +21,9 @@ _BYTES_A_TOKEN, _MESSAGE_TOKENS, _LABEL_TOKENS = 3.5, 8, 7
 class RemotePrompter(Prompter):
     def __init__(self, client: Client, server: Server) -> None:
         self._family = family = server.family
-        self._tiles_field = server.engine.tiles_field
+        self._tiles_field, self._takes_detail = server.engine.tiles_field, server.engine.takes_detail
         self.context = server.context or (family.context if family else ASSUMED_CONTEXT)
-        self.sets_detail = family is not None and obeys_size(family)
+        self.sets_detail = family is not None and (self._takes_detail or obeys_size(family))
         self.max_detail = 64  # where the server chooses, any level is taken and the reply says that it was not used
         if family:
             self.default_system = family.default_system
@@ -51,11 +51,15 @@ class RemotePrompter(Prompter):
         return self._family.layout(*capped(width, height), self.details[0])
 
     def sent_size(self, ref: ImageRef) -> Size:
+        if self.sets_detail and self._takes_detail:
+            return ref.width, ref.height
         layout = self._layout(ref)
         return (layout.width, layout.height) if self.sets_detail else capped(ref.width, ref.height)
 
     def image_part(self, ref: ImageRef, url: str) -> Json:
         layout = self._layout(ref)
+        if self.sets_detail and self._takes_detail:
+            return url_part(url, detail=layout.detail)
         limit = {self._tiles_field: layout.cols * layout.rows} if self._tiles_field and self.sets_detail else {}
         return url_part(url, **limit)
 
