@@ -55,10 +55,11 @@ class Int4(Linear):
         self.groups = groups.half().view(len(q), TILE, -1, 2).transpose(1, 2).contiguous().to(device)
 
     def unpacked(self, dtype: torch.dtype) -> Tensor:
-        words = self.words.transpose(1, 2)
-        q = torch.stack([((words >> shift) & 15).to(dtype) for shift in (0, 4, 8, 12)], -2)
-        scales, zeros = self.groups.transpose(1, 2).flatten(0, 1).to(dtype).split(1, -1)
-        weight = q.reshape(len(scales), -1, self.group_size).sub_(zeros).mul_(scales)
+        """The plain path pays this at every step, so all but the last pass is over bytes."""
+        pairs = self.words.view(torch.int8).unflatten(-1, (32, 2)).permute(0, 2, 1, 4, 3)
+        q = torch.stack((pairs, pairs >> 4), -2).bitwise_and_(15)
+        scales, zeros = self.groups.transpose(1, 2).flatten(0, 1).split(1, -1)
+        weight = q.reshape(len(scales), -1, self.group_size).sub_(zeros.to(torch.int8)) * scales.to(dtype)
         return weight.flatten(1)[: self.out_features, : self.in_features]
 
     def __call__(self, x: Tensor) -> Tensor:
