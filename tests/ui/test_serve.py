@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import types
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from tests.ui.process import model_status, running
 from tests.ui.serving import free_port, wait_until
 from vlmchat.cli import main
+from vlmchat.ui.server import launch
 
 
 @pytest.fixture
@@ -26,6 +28,18 @@ def serve(tmp_path):
 def test_a_busy_port_gets_a_plain_message(serve, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
+        assert serve("--port", str(port)) == 1
+    assert capsys.readouterr().err.startswith(f"vlmchat: Port {port} is in use.")
+
+
+def test_a_port_taken_during_the_start_gets_the_same_message(serve, monkeypatch, capsys):
+    def launch_second(services, access, port, api_key):
+        others.enter_context(socket.create_server(("127.0.0.1", port)))
+        return launch(services, access, port, api_key)
+
+    monkeypatch.setattr("vlmchat.ui.server.launch", launch_second)
+    port = free_port()
+    with ExitStack() as others:
         assert serve("--port", str(port)) == 1
     assert capsys.readouterr().err.startswith(f"vlmchat: Port {port} is in use.")
 

@@ -81,7 +81,11 @@ def run(args: argparse.Namespace) -> int:
         stack.callback(services.close)
         if access.zero_gpu:
             models.start(wait=True)
-        stack.callback(launch(services, access, args.port, args.api_key).close, verbose=False)
+        try:
+            stack.callback(launch(services, access, args.port, args.api_key).close, verbose=False)
+        except OSError:
+            _require_free(host, args.port)  # another program may have taken it since the first look
+            raise
         stack.callback(services.replies.close)  # first, so that each page hears how its reply ended
         address = _address(host, args.port)
         say(f"vlmchat is at {address} (Ctrl+C stops it). Chats are kept in {services.store.folder}.")
