@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.batch.conftest import paint, read_csv, target_colour
-from tests.ui.browsing import PHONE, ask, button, file_of, plain, reload, seen_colours, until
+from tests.ui.browsing import PHONE, ask, attach, button, file_of, plain, reload, seen_colours, until
 from tests.ui.serving import stand_in, wait_until
 from tests.ui.test_access import axe, serious_violations  # noqa: F401 (a fixture)
 
@@ -136,7 +136,51 @@ def test_dropped_files_go_where_they_are_dropped(page):
         page.locator(zone).evaluate(drop, list(shade(1)["buffer"]))
     expect(page.locator(".many-targets [role=status]")).to_have_text("1 image")
     button(page, "Remove dropped.png").click()
-    expect(page.locator(".many-targets .badge")).to_have_text("1")
+    expect(page.locator(".many-targets .badge")).to_have_text("@1")
+
+
+def test_mentions_follow_their_pictures_as_references_come_and_go(page):
+    button(page, "Compare many").click()
+    question, references = page.locator("#compare-question"), page.locator("#compare-references")
+    page.locator("#compare-targets").set_input_files(shade(1))
+    question.fill("Is @1 a cat?")
+    references.set_input_files([plain("blue"), plain("green")])
+    expect(question).to_have_value("Is @3 a cat?")
+    question.fill("Is @3 like @1 or @2?")
+    button(page, "Remove blue.png").click()
+    expect(question).to_have_value("Is @2 like @3 or @1?")
+    expect(page.locator(".many-cost .note.error")).to_contain_text("no image 3")
+    references.set_input_files(plain("red"))
+    expect(question).to_have_value("Is @3 like @2 or @1?")
+    question.fill("Is @4 like @3?")  # written for a reference that is still to come
+    references.set_input_files(plain("blue"))
+    expect(page.locator(".many-reference")).to_have_count(3)
+    expect(question).to_have_value("Is @4 like @3?")
+
+
+def test_a_question_that_names_only_references_is_warned_of_before_starting(app, open_page):
+    page = open_page(app.url, locale="zh-CN")
+    fill_in(page, [shade(1)], question="@1 是猫吗？", tab="批量比较")
+    expect(page.locator(".many-cost .note.warn")).to_contain_text("请用 @2 指代目标图")
+
+
+def test_results_come_into_view_and_each_row_opens_in_a_chat_of_its_own(app, page):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    page.watch.expected = "400"
+    attach(page, plain("green"))
+    page.locator("#message").fill("Unsent @1")
+    fill_in(page, [shade(1), shade(2), shade(3), {"name": "bad.png", "mimeType": "image/png", "buffer": b"no"}])
+    button(page, "Start").click()
+    expect(page.locator(".many-figures b")).to_have_text("Every readable target has its answer")
+    expect(column(page, "file").nth(3)).to_be_in_viewport()
+    for name in ("1.png", "2.png"):
+        button(page, "Compare many").click()
+        button(page, f"Open in chat: {name}").click()
+        expect(page.locator(".card .name")).to_have_text(["blue.png", name])
+        expect(page.locator("#message")).to_have_value("Is @2 like @1?")
+    button(page, "New chat").click()
+    expect(page.locator(".card .name")).to_have_text(["green.png"])
+    expect(page.locator("#message")).to_have_value("Unsent @1")
 
 
 def test_in_chinese_on_a_dark_phone_with_a_warning(app, open_page, axe):  # noqa: F811

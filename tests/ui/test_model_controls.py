@@ -1,12 +1,14 @@
 """Loading, the sight check and the model picker, in Chromium."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.ui.browsing import ask, attach, button, plain, seen_colours, send, settled, until, used
 from tests.ui.serving import PATIENCE, stand_in
+from vlmchat import hardware
 from vlmchat.errors import LoadError
 from vlmchat.sight import Sight
 from vlmchat.types import Progress
@@ -63,6 +65,15 @@ def test_a_model_that_fails_to_open_and_then_to_load_leaves_the_page_usable(app,
     assert seen_colours(app.backend) == {1: (255, 0, 0)}
 
 
+@pytest.mark.parametrize(("kind", "verdict"), [("cpu", "Fits, but slow on a CPU"), ("cuda", "Fits")])
+def test_the_picker_says_that_a_large_model_is_slow_on_a_cpu(page, monkeypatch, kind, verdict):
+    machine = replace(hardware.detect("cpu"), kind=kind, total_memory=64 * hardware.GIB)
+    monkeypatch.setattr(hardware, "detect", lambda device: machine)
+    button(page, "Model: scripted").click()
+    expect(page.locator(".entry", has_text="InternVL3-8B-AWQ").locator(".tag")).to_have_text(verdict)
+    expect(page.locator(".entry", has_text="SmolVLM-500M").locator(".tag")).to_have_text("Fits")
+
+
 def test_switching_frees_the_old_model_keeps_the_chat_and_prices_it_again(app, page):
     def open_model(settings):
         if settings.model == "no/such":
@@ -80,6 +91,8 @@ def test_switching_frees_the_old_model_keeps_the_chat_and_prices_it_again(app, p
     page.get_by_label("Any Hub id or folder").fill("no/such")
     button(page, "Load").click()
     expect(page.get_by_role("alert")).to_have_text("There is no model no/such.")
+    field, error = page.locator("#other-model").bounding_box(), page.get_by_role("alert").bounding_box()
+    assert 0 <= error["y"] - field["y"] - field["height"] < 24
     assert events == []
 
     before, entry = used(page), page.locator(".entry", has_text="SmolVLM-256M")

@@ -20,6 +20,7 @@ class Draft:
     text: str = ""
     images: tuple[ImageRef, ...] = ()
     notices: tuple[tuple[Notice, ...], ...] = ()  # from reading each image
+    gaps: tuple[int, ...] = ()  # the numbers of removed images that the text still names
     editing: int | None = None  # the message that this is a new version of
     aside: Draft | None = None  # what was being written when the edit began
 
@@ -44,6 +45,7 @@ class Draft:
         return {
             "text": self.text,
             "images": images,
+            "gaps": list(self.gaps),
             "editing": self.editing,
             "aside": self.aside and self.aside.as_json(),
         }
@@ -67,7 +69,10 @@ def _parse(data: Any) -> Draft:
     images = field(data, "images", list, [])
     if len(images) > 2 * MAX_IMAGES:  # past the model's own limit a draft is still kept, so that it can be trimmed
         raise InputError(f"A message can have up to {MAX_IMAGES} images. Remove some.")
-    return Draft(field(data, "text", str, ""), tuple(map(_image, images)), tuple(map(parse_notices, images)))
+    gaps = tuple(field(data, "gaps", list, []))
+    for number in gaps:
+        check_number("An image's number", number, 1, MAX_NUMBER, whole=True)
+    return Draft(field(data, "text", str, ""), tuple(map(_image, images)), tuple(map(parse_notices, images)), gaps)
 
 
 def _image(data: Any) -> ImageRef:

@@ -34,6 +34,14 @@ def routes(services: Services) -> list[Route]:
         view = chat_view(Conversation(store, call.owner, chat))
         return {"chat": view, "draft": Draft.load(store, call.owner, chat).as_json()}
 
+    def create(call: Call) -> dict[str, str]:
+        """A chat that holds only a draft."""
+        draft = Draft.parse(call.field("draft", dict))
+        with store.transaction():
+            chat = store.chats.create(call.owner, call.field("title", str, ""))
+            draft.save(store, call.owner, chat)
+        return {"id": chat}
+
     def rename(call: Call) -> None:
         store.chats.rename(call.owner, call.params["chat"], call.field("title", str))
 
@@ -92,6 +100,7 @@ def routes(services: Services) -> list[Route]:
 
     return [
         route("GET", "/ui/chats", find),
+        route("POST", "/ui/chats", create),
         route("GET", "/ui/chat", read),
         route("POST", "/ui/chats/{chat}/rename", rename),
         route("POST", "/ui/chats/{chat}/delete", delete),

@@ -16,6 +16,8 @@ from vlmchat.ui.routes.files import example_previews
 from vlmchat.ui.services import Services
 from vlmchat.ui.web import Call, route
 
+_QUICK_ON_CPU = 2e9  # bytes of weights: up to about a billion parameters
+
 
 def routes(services: Services) -> list[Route]:
     models, store = services.models, services.store
@@ -50,7 +52,8 @@ def routes(services: Services) -> list[Route]:
     def list_models(call: Call) -> dict[str, Any]:
         require_switching()
         machine = hardware.detect(models.settings.device)
-        entries = [vars(entry) for entry in catalog.entries(machine)]
+        on_cpu = machine.kind == "cpu"
+        entries = [vars(entry) | {"slow": on_cpu and entry.size > _QUICK_ON_CPU} for entry in catalog.entries(machine)]
         return {"machine": {"name": machine.name, "memory": machine.total_memory}, "entries": entries}
 
     def switch(call: Call) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 // Opening and changing the chat on screen, and receiving its replies.
 import { get, lines, post, refusal } from "./api.js";
 import { reporting, toast } from "./dom.js";
-import { addImages, changeDraft, emptyDraft, finishDraft, followHistory, joined, saveDraft } from "./draft.js";
+import { addImages, changeDraft, contents, emptyDraft, finishDraft, followHistory, joined, saveDraft } from "./draft.js";
 import { t } from "./i18n.js";
 import { emit, isBusy, state, update } from "./state.js";
 
@@ -10,11 +10,14 @@ let opening = 0;
 let watching;
 
 const idInAddress = () => new URLSearchParams(location.hash.slice(1)).get("chat");
+const addressOf = (id) => location.pathname + location.search + (id ? `#chat=${id}` : "");
 
 /** Open the chat that the address names, and keep up with the address and with other windows. */
 export async function followChat() {
   const open = () =>
-    openChat(idInAddress()).catch((error) => (error.status === 404 ? openChat(null) : Promise.reject(error)));
+    openChat(idInAddress(), { replace: true }).catch((error) =>
+      error.status === 404 ? openChat(null, { replace: true }) : Promise.reject(error),
+    );
   await open();
   addEventListener("hashchange", reporting(open));
   addEventListener("focus", () =>
@@ -25,29 +28,29 @@ export async function followChat() {
   );
 }
 
-/** Null opens the new chat. */
-export async function openChat(id) {
+/** Null opens the new chat. The browser's Back leads to the chat that was shown, unless this is to `replace` it. */
+export async function openChat(id, { replace = false } = {}) {
   const turn = ++opening;
   await saveDraft();
   const { chat, draft } = await get("chat", { id });
   await saveDraft();
   if (turn !== opening) return;
+  if (!replace && chat.id !== idInAddress()) window.history.pushState(null, "", addressOf(chat.id));
   Object.assign(state, { draft: { ...emptyDraft(), ...draft }, budget: null, problems: [] });
   showChat(chat);
   emit("budget", "problems", "opened");
 }
 
-/** Start a new chat from this text and these images. They join whatever was being written there. */
-export async function openInChat({ text, images }) {
-  await openChat(null);
-  const numbered = images.map((image, index) => ({ detail: null, left_out: false, number: index + 1, ...image }));
-  changeDraft(joined(state.draft, { text, images: numbered }));
+/** Give a draft a chat of its own, so that it meets no other. `options` are those of `openChat`. */
+export async function openInChat(draft, title, options) {
+  const { id } = await post("chats", { title, draft });
+  await openChat(id, options);
 }
 
 export function showChat(chat) {
   state.chat = chat;
   followHistory();
-  window.history.replaceState(null, "", location.pathname + location.search + (chat.id ? `#chat=${chat.id}` : ""));
+  window.history.replaceState(null, "", addressOf(chat.id));
   emit("chat", "draft");
   clearTimeout(watching);
   if (isBusy() && !state.replies.has(chat.id)) watch();
@@ -66,7 +69,10 @@ async function refreshChat() {
   );
   if (state.chat !== before || state.replies.has(before.id)) return;
   if (chat) return showChat(chat);
-  await openInChat(joined(state.draft, state.draft.aside));
+  const draft = joined(state.draft, state.draft.aside);
+  await (draft.text || draft.images.length
+    ? openInChat(draft, "", { replace: true })
+    : openChat(null, { replace: true }));
   toast(t("This chat was deleted in another window. Your draft is kept."), { error: true });
 }
 
@@ -147,7 +153,7 @@ async function ended({ chat, draft, error }) {
   if (draft)
     changeDraft(
       draft.editing
-        ? { ...draft, aside: { text: state.draft.text, images: state.draft.images } }
+        ? { ...draft, aside: contents(state.draft) }
         : { ...draft, ...joined(draft, state.draft) },
     );
   showChat(chat);

@@ -54,6 +54,7 @@ export const CHINESE = {
     "本机：{name}，{memory}。对话会保留，并重新计算用量。",
   "In use": "使用中",
   "Fits": "可运行",
+  "Fits, but slow on a CPU": "可运行，但在 CPU 上很慢",
   "Too large": "内存不足",
 
   // Chats
@@ -138,6 +139,12 @@ export const CHINESE = {
   "Move image {n} later": "将图片 {n} 后移",
   "Detail of image {n}": "图片 {n} 的细节",
   "Detail {n}": "细节 {n}",
+  "Detail": "细节",
+  "Detail of all": "全部图片的细节",
+  "Detail {n} for all": "全部设为细节 {n}",
+  "Auto for all": "全部设为自动",
+  "{n} images": "{n} 张图片",
+  "Remove all": "全部移除",
   "The most tiles that this image may use": "这张图片最多可用的图块数",
   "1 tile": "1 个图块",
   "{cols} × {rows} tiles": "{cols} × {rows} 个图块",

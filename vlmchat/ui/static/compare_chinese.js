@@ -12,10 +12,8 @@ addChinese({
   "Targets": "目标图",
   "Folder": "文件夹",
   "Use a CSV list": "使用 CSV 列表",
-  "Remove all": "全部移除",
   "Adding… {n} to go": "正在添加，还剩 {n} 张",
   "1 image": "1 张图片",
-  "{n} images": "{n} 张图片",
   "{n} unreadable": "{n} 张无法读取",
   "Drop images or a folder here. Each gets its own answer.": "把图片或文件夹拖到这里，每张图片各得一个回答。",
   "Files passed over as not images: {n}": "已跳过 {n} 个非图片文件",
@@ -32,13 +30,13 @@ addChinese({
   "For example: Yes, No": "例如：是，否",
   "Each answer is then one of these, with its probability.": "每个回答将是其中一项，并附上概率。",
   "Give two or more different choices with commas between them, such as Yes,No.": "请给出至少两个不同的选项，用逗号分隔，例如：是，否。",
-  "Detail": "细节",
   "The most tiles an image may use.": "每张图片最多可用的图块数。",
   "Context used by one row": "每一行占用的上下文",
   "Start": "开始",
   "{tokens} in all": "共 {tokens}",
   "{tokens} for the remaining {n}": "剩余 {n} 张共 {tokens}",
   "Every target has its answer": "每张目标图都已有回答",
+  "Every readable target has its answer": "每张可读取的目标图都已有回答",
   "Add targets to see the cost": "添加目标图后显示开销",
   "References {once}, once": "参考图 {once}（仅一次）",
   "Each row up to {row} · context {used} / {context}": "每行最多 {row} · 上下文 {used} / {context}",
@@ -65,6 +63,7 @@ addChinese({
 });
 
 Object.assign(CHINESE_NOTICES, {
+  target_unnamed: "问题只提到了参考图，每一行可能得到相同的回答。请用 @{0} 指代目标图。",
   little_weight: "{1} 行中有 {0} 行，模型给所有选项的权重都很低，其概率参考价值不大。请在问题中写明选项。",
   cut_off: "{1} 个回答中有 {0} 个因达到回复上限或陷入循环而被截断。",
   same_answer: "{1} 行中有 {0} 行得到相同的回答：“{2}”。",

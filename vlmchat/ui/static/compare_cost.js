@@ -60,7 +60,7 @@ function figuresOf(cost) {
   const total = tokens(cost.total, cost.total_exact);
   return [
     h("b", {}, cost.missing ? (cost.kept ? t("{tokens} for the remaining {n}", { tokens: total, n: number(cost.missing) }) : t("{tokens} in all", { tokens: total }))
-      : t("Every target has its answer")),
+      : many.form.targets.some((target) => target.error) ? t("Every readable target has its answer") : t("Every target has its answer")),
     h("span.muted", {}, once > 0 && `${t("References {once}, once", values)} · `, t("Each row up to {row} · context {used} / {context}", values)),
   ];
 }

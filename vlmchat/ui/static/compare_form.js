@@ -2,7 +2,7 @@
 import { imageUrl } from "./api.js";
 import { addReferences, addTargets, applyList, named } from "./compare_files.js";
 import { changeForm, many } from "./compare_state.js";
-import { badge, fill, h, icon, iconButton, number, segmented } from "./dom.js";
+import { badge, fill, h, icon, iconButton, number, paint, segmented } from "./dom.js";
 import { t } from "./i18n.js";
 import { on, state } from "./state.js";
 
@@ -48,7 +48,7 @@ function targets() {
     const { references, targets: all } = many.form;
     const unreadable = all.filter((image) => image.error).length;
     const more = all.length - SHOWN_TARGETS;
-    fill(mark, badge(references.length + 1));
+    fill(mark, paint(h("span.badge", {}, `@${references.length + 1}`), references.length + 1));
     fill(count, many.uploading ? t("Adding… {n} to go", { n: number(many.uploading) })
       : all.length > 0 && [all.length === 1 ? t("1 image") : t("{n} images", { n: number(all.length) }), unreadable > 0 && ` · ${t("{n} unreadable", { n: number(unreadable) })}`]);
     fill(strip, all.slice(0, more > 0 ? SHOWN_TARGETS - 1 : SHOWN_TARGETS).map(preview), more > 0 && h("span.many-preview.muted", {}, `+${number(more + 1)}`),
@@ -66,6 +66,7 @@ export function questionFields() {
   on("compare-form model", () => {
     const count = many.form.references.length;
     const { unsupported, details = [] } = state.model;
+    if (text.value !== many.form.text) text.value = many.form.text;
     text.placeholder = count ? t("Is @{n} the same coat as @1, apart from colour?", { n: count + 1 }) : t("Describe this image in one sentence.");
     fill(hint, count ? t("Name a reference by its number, such as @1. @{n} is each target in turn.", { n: count + 1 }) : t("@1 is each target in turn."));
     choices.disabled = Boolean(unsupported.choices) && !many.form.choices;

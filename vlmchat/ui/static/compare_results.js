@@ -93,7 +93,7 @@ function drawRow(row, form) {
   const target = form.targets[row.place];
   const endings = { length: t("Cut off"), loop: t("Loop") };
   const images = [...form.references.map((image, index) => ({ ...image, detail: form.details[index] })), { ...target, detail: form.detail }];
-  const open = () => openInChat({ text: form.text, images: images.map(({ error, ...image }) => image) });
+  const open = () => openInChat({ text: form.text, images: images.map((image, index) => ({ ...image, number: index + 1 })) }, row.file);
   const control = (selector, key, label, onclick, ...children) => h(selector, { "data-key": `${key}:${row.place}`, "aria-label": label, onclick }, children);
   return h("tr", {},
     h("td.many-picture", {}, target.digest ? control("button", "view", t("View {name}", { name: row.file }), () => enlarge(images, row), preview(target)) : preview(target)),

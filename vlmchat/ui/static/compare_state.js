@@ -1,5 +1,6 @@
 // What the Compare many tab knows. Its events are "compare-form", "compare-images" and "compare-run".
 import { get, post } from "./api.js";
+import { followMoves, freeNumbers, mentioned } from "./mentions.js";
 import { emit, state } from "./state.js";
 
 const POLL_MS = 400;
@@ -7,7 +8,7 @@ const RETRY_MS = 3000;
 const SAVED = "vlmchat-compare";
 
 export const many = {
-  form: { text: "", choices: "", detail: null, references: [], targets: [] },
+  form: { text: "", choices: "", detail: null, references: [], targets: [], gaps: [] }, // gaps: as in draft.js
   uploading: 0, // files on their way
   run: null, // the server's latest batch: {id, form, rows, running, error, notices, seconds_left}
 };
@@ -17,9 +18,29 @@ let polling;
 export const request = () => ({ form: many.form, settings: state.settings });
 
 export function changeForm(changes) {
-  Object.assign(many.form, changes);
+  Object.assign(many.form, changes.references && questionFor(changes.references), changes);
+  many.form.gaps = many.form.gaps.filter((number) => mentioned(many.form.text).includes(number));
   emit("compare-form");
   if (changes.references || changes.targets) emit("compare-images");
+}
+
+/**
+ * The question, with its mentions following their pictures as the references change. A mention of a removed reference
+ * moves past the target, where it names nothing, until a new reference takes it over.
+ */
+function questionFor(references) {
+  const { text, gaps, references: before } = many.form;
+  const added = references.filter((image) => !before.includes(image));
+  const ahead = mentioned(text).filter((number) => number > before.length + 1 && !gaps.includes(number));
+  if (added.length && ahead.length) return {}; // it was written for references that were still to come
+  const numberOf = (image) => references.indexOf(image) + 1;
+  const moves = new Map(before.map((image, index) => [index + 1, numberOf(image)]));
+  moves.set(before.length + 1, references.length + 1);
+  gaps.forEach((number, index) => moves.set(number, numberOf(added[index])));
+  const lost = [...moves.keys()].filter((number) => !moves.get(number) && mentioned(text).includes(number));
+  const spare = freeNumbers(references.length + 1, lost.length, ahead);
+  lost.forEach((number, index) => moves.set(number, spare[index]));
+  return { text: followMoves(text, moves), gaps: spare };
 }
 
 /** The form as this window left it, or else as the last batch had it. */

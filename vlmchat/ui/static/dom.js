@@ -67,13 +67,18 @@ export function keepingFocus(element, change) {
 const present = (children) =>
   children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
-/** A handler whose failure is shown to the user. */
+/** A handler whose failure is shown to the user, at most until its next outcome. */
 export function reporting(handler) {
+  let shown;
   return async (...values) => {
+    const earlier = shown;
     try {
-      return await handler?.(...values);
+      const result = await handler?.(...values);
+      earlier?.remove();
+      return result;
     } catch (error) {
-      toast(error.message, { error: true });
+      if (earlier?.textContent !== error.message) earlier?.remove();
+      shown = toast(error.message, { error: true });
       if (!error.expected) console.error(error);
     }
   };
@@ -148,7 +153,8 @@ export function dialog(title, ...children) {
 export function toast(text, { error = false } = {}) {
   const host = [...root().querySelectorAll("dialog[open]")].at(-1) ?? root(); // all else is inert behind a dialog
   const stack = host.querySelector(":scope > .toasts") ?? host.appendChild(h(".toasts"));
-  if ([...stack.children].some((other) => other.textContent === text)) return;
+  const same = [...stack.children].find((other) => other.textContent === text);
+  if (same) return same;
   const element = h(
     error ? ".toast.error" : ".toast",
     { role: error ? "alert" : "status" },
@@ -157,6 +163,7 @@ export function toast(text, { error = false } = {}) {
   );
   stack.append(element);
   setTimeout(() => element.remove(), error ? 12000 : 2500);
+  return element;
 }
 
 export async function copy(text) {

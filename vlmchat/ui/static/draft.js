@@ -1,10 +1,11 @@
 // The message being written. When its images change their numbers, the mentions in its text follow the pictures.
+// Its `gaps` are the numbers of removed images that the text still names. Only a newly attached image may take one.
 import { post } from "./api.js";
-import { followMoves, mentioned } from "./mentions.js";
+import { followMoves, freeNumbers, mentioned } from "./mentions.js";
 import { saver } from "./pacing.js";
 import { emit, history, state, update } from "./state.js";
 
-export const emptyDraft = () => ({ text: "", images: [], editing: null, aside: null });
+export const emptyDraft = () => ({ text: "", images: [], gaps: [], editing: null, aside: null });
 export const isEmpty = (draft) => !draft.text.trim() && !draft.images.some((image) => !image.left_out);
 
 const saving = saver((options) => post("draft", { chat: state.chat.id, draft: state.draft }, options));
@@ -15,15 +16,30 @@ export function changeDraft(changes) {
   saving.request();
 }
 
-const highest = (images) => Math.max(0, ...images.map((image) => image.number));
-const lastSent = () => highest(history().flatMap((message) => message.images));
+const numbersOf = (images) => images.map((image) => image.number);
+const lastSent = () => Math.max(0, ...numbersOf(history().flatMap((message) => message.images)));
+const ascending = (numbers) => [...new Set(numbers)].sort((one, other) => one - other);
+const gapsOf = ({ text, gaps = [] }) => gaps.filter((number) => mentioned(text).includes(number));
+const placesOf = (draft) => ascending([...numbersOf(draft.images), ...gapsOf(draft)]);
 
-function numbered({ text, images }, numberAt) {
-  const moves = new Map(images.map((image, index) => [image.number, numberAt(index)]));
+/** What was written, without the state of an edit. */
+export const contents = (draft) => ({ text: draft.text, images: draft.images, gaps: gapsOf(draft) });
+
+/** Give what has each number in `from` the number at the same index in `to`. */
+function renumbered(draft, from, to) {
+  const moves = new Map(from.map((number, index) => [number, to[index]]));
   return {
-    text: followMoves(text, moves),
-    images: images.map((image, index) => ({ ...image, number: numberAt(index) })),
+    text: followMoves(draft.text, moves),
+    images: draft.images.map((image) => ({ ...image, number: moves.get(image.number) })),
+    gaps: gapsOf(draft).map((number) => moves.get(number) ?? number),
   };
+}
+
+/** Number a draft's images and gaps after `last`, passing over `reserved` and any other number that its text names. */
+function placedAfter(last, draft, reserved = []) {
+  const places = placesOf(draft);
+  const others = mentioned(draft.text).filter((number) => !places.includes(number));
+  return renumbered(draft, places, freeNumbers(last, places.length, [...reserved, ...others]));
 }
 
 /** Number the draft's images straight after those sent. Needed whenever the history before it changes. */
@@ -32,25 +48,38 @@ export function followHistory() {
     const { aside, ...edit } = state.draft; // its branch is no longer shown, so the edit becomes a new message
     state.draft = { ...emptyDraft(), ...joined(edit, aside) };
   }
-  const first = lastSent() + 1;
-  const { images, editing } = state.draft;
-  if (images.length && (editing ? images[0].number < first : images[0].number !== first)) {
-    state.draft = { ...state.draft, ...numbered(state.draft, (index) => first + index) };
+  const last = lastSent();
+  const [first] = placesOf(state.draft);
+  if (first && (state.draft.editing ? first <= last : first !== last + 1)) {
+    state.draft = { ...state.draft, ...placedAfter(last, state.draft) };
   }
 }
 
 /** Two drafts as one. */
 export function joined(first, second) {
-  if (!second) return { text: first.text, images: first.images };
-  const start = Math.max(lastSent(), highest(first.images)) + 1;
-  const { text, images } = numbered(second, (index) => start + index);
-  return { text: [first.text, text].filter(Boolean).join("\n"), images: [...first.images, ...images] };
+  if (!second) return contents(first);
+  const { text, images, gaps } = placedAfter(Math.max(lastSent(), ...placesOf(first)), second, mentioned(first.text));
+  return {
+    text: [first.text, text].filter(Boolean).join("\n"),
+    images: [...first.images, ...images],
+    gaps: [...gapsOf(first), ...gaps],
+  };
 }
 
-export function addImages(images) {
-  const first = Math.max(lastSent(), highest(state.draft.images)) + 1;
-  const added = images.map((image, index) => ({ detail: null, ...image, left_out: false, number: first + index }));
-  changeDraft({ images: [...state.draft.images, ...added] });
+/** New images first take the numbers that the text names in vain, or only `replacing` if that is given. */
+export function addImages(images, { replacing } = {}) {
+  const { text, images: present } = state.draft;
+  const [sent, held] = [lastSent(), numbersOf(present)];
+  const last = Math.max(sent, ...placesOf(state.draft));
+  const open = ascending(mentioned(text)).filter(
+    (number) => number > sent && number <= last && !held.includes(number) && number === (replacing ?? number),
+  );
+  const numbers = [...open, ...freeNumbers(last, images.length)];
+  const added = images.map((image, index) => ({ detail: null, ...image, left_out: false, number: numbers[index] }));
+  changeDraft({
+    images: [...present, ...added].sort((one, other) => one.number - other.number),
+    gaps: gapsOf(state.draft).filter((number) => !numbersOf(added).includes(number)),
+  });
 }
 
 export function changeImage(number, changes) {
@@ -59,25 +88,26 @@ export function changeImage(number, changes) {
   });
 }
 
-/** Later images move up, unless they have been sent before or the text still names the one that went. */
-export function removeImage(number) {
+/** Later images move up, unless they have been sent before or the text still names one that went. */
+export function removeImages(...numbers) {
   const { text, images, editing } = state.draft;
-  const kept = images.filter((image) => image.number !== number);
-  const stay = editing || mentioned(text).includes(number);
-  changeDraft(stay ? { images: kept } : numbered({ text, images: kept }, (index) => images[index].number));
+  const named = numbers.filter((number) => mentioned(text).includes(number));
+  const kept = images.filter((image) => !numbers.includes(image.number));
+  const draft = { text, images: kept, gaps: [...gapsOf(state.draft), ...named] };
+  changeDraft(editing || named.length ? draft : renumbered(draft, numbersOf(kept), numbersOf(images)));
 }
 
 export function moveImage(from, to) {
-  const { text, images } = state.draft;
+  const { images } = state.draft;
   if (to < 0 || to >= images.length || to === from) return;
   const moved = images.toSpliced(from, 1).toSpliced(to, 0, images[from]);
-  changeDraft(numbered({ text, images: moved }, (index) => images[index].number));
+  changeDraft(renumbered({ ...state.draft, images: moved }, numbersOf(moved), numbersOf(images)));
 }
 
 /** Load a sent turn into the draft. What was being written is set aside until the edit ends. */
 export function beginEdit({ id, text, images }) {
-  const aside = state.draft.editing ? state.draft.aside : { text: state.draft.text, images: state.draft.images };
-  changeDraft({ text, images, editing: id, aside });
+  const aside = state.draft.editing ? state.draft.aside : contents(state.draft);
+  changeDraft({ text, images, gaps: [], editing: id, aside });
   emit("writing");
 }
 

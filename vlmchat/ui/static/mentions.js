@@ -13,7 +13,17 @@ export const mentioned = (text) => [...text.matchAll(MENTION)].map((match) => va
 
 /** `moves` maps old numbers to new ones. */
 export const followMoves = (text, moves) =>
-  text.replace(MENTION, (whole, digits) => (moves.has(valueOf(digits)) ? `@${moves.get(valueOf(digits))}` : whole));
+  text.replace(MENTION, (whole, digits) => {
+    const number = valueOf(digits);
+    return (moves.get(number) ?? number) === number ? whole : `${whole[0]}${moves.get(number)}`;
+  });
+
+/** The first `count` numbers after `last` that are not `reserved`. */
+export function freeNumbers(last, count, reserved = []) {
+  const numbers = [];
+  for (let number = last + 1; numbers.length < count; number++) if (!reserved.includes(number)) numbers.push(number);
+  return numbers;
+}
 
 /** The text in pieces, with `draw(image, typed)` in place of each mention of one of `images`. */
 export function withMentions(text, images, draw) {

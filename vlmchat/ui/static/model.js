@@ -159,7 +159,7 @@ async function openPicker() {
         memory: gigabytes(machine.memory),
       }),
     ),
-    entries.map(({ id, size, fits }) =>
+    entries.map(({ id, size, fits, slow }) =>
       h(
         "button.entry",
         { "aria-current": id === state.model.name, onclick: () => choose(id) },
@@ -167,9 +167,11 @@ async function openPicker() {
         h("span.muted", {}, gigabytes(size)),
         id === state.model.name
           ? h("span.tag", {}, t("In use"))
-          : fits
-            ? h("span.tag.good", {}, t("Fits"))
-            : h("span.tag.bad", {}, t("Too large")),
+          : !fits
+            ? h("span.tag.bad", {}, t("Too large"))
+            : slow
+              ? h("span.tag", {}, t("Fits, but slow on a CPU"))
+              : h("span.tag.good", {}, t("Fits")),
       ),
     ),
   );

@@ -58,5 +58,5 @@ export function detailControl(image, cost, choose, { auto = false } = {}) {
   element.title = t("The most tiles that this image may use");
   if (auto && !chosen && cost && levels.includes(cost.detail))
     element.children[levels.indexOf(cost.detail) + 1].classList.add("picked");
-  return [element, reason && h("p.reason", {}, reason)];
+  return [h(".detail", {}, h("span.muted", {}, t("Detail")), element), reason && h("p.reason", {}, reason)];
 }

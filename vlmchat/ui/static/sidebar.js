@@ -154,7 +154,7 @@ function offerExports(chat) {
 
 function confirmDelete(chat, title) {
   async function remove() {
-    if (chat.id === state.chat.id) await openChat(null);
+    if (chat.id === state.chat.id) await openChat(null, { replace: true });
     await post(`chats/${chat.id}/delete`);
     box.close();
     emit("chats");

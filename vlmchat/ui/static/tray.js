@@ -1,10 +1,10 @@
 // The draft's images: number, tile grid, cost and detail for each, and their order.
-import { fill, h, iconButton } from "./dom.js";
-import { addImages, changeImage, moveImage, removeImage } from "./draft.js";
+import { fill, h, iconButton, number, segmented } from "./dom.js";
+import { addImages, changeDraft, changeImage, moveImage, removeImages } from "./draft.js";
 import { t } from "./i18n.js";
 import { pickParts } from "./pickers.js";
 import { detailControl, sizeText, thumbnail } from "./picture.js";
-import { costOf, on, state } from "./state.js";
+import { costOf, emit, on, state } from "./state.js";
 import { openViewer } from "./viewer.js";
 import { noticeText, tilesText, tokens } from "./wording.js";
 
@@ -12,6 +12,7 @@ const DRAG_PX = 6;
 
 export function tray() {
   const element = h("ul.tray", { "aria-label": t("Attached images") });
+  const head = h(".tray-head");
   let drawn;
   on("draft budget uploads model", () => {
     const { images } = state.draft;
@@ -31,10 +32,37 @@ export function tray() {
       state.uploads.map(pending),
     );
     element.hidden = !element.children.length;
+    head.hidden = images.length < 2;
+    fill(head, !head.hidden && forAll(images));
     if (before && element.children.length > before)
       element.lastChild.scrollIntoView({ block: "nearest", inline: "nearest" });
   });
-  return element;
+  return [head, element];
+}
+
+/** The controls that act on every image of the draft. */
+function forAll(images) {
+  const { details = [], unsupported } = state.model;
+  const levels = details.map((value) => ({ value, label: String(value), name: t("Detail {n} for all", { n: value }) }));
+  const [shared, ...others] = new Set(images.map((image) => image.detail ?? null));
+  const remove = () => (removeImages(...images.map((image) => image.number)), emit("writing"));
+  return [
+    h("span.muted.count", {}, t("{n} images", { n: number(images.length) })),
+    levels.length > 1 &&
+      !unsupported.detail &&
+      h(
+        ".detail",
+        {},
+        h("span.muted", {}, t("Detail of all")),
+        segmented(
+          t("Detail of all"),
+          [{ value: null, label: t("Auto"), name: t("Auto for all") }, ...levels],
+          others.length ? undefined : shared,
+          (detail) => changeDraft({ images: state.draft.images.map((image) => ({ ...image, detail })) }),
+        ),
+      ),
+    h("button.btn.quiet", { onclick: remove }, t("Remove all")),
+  ];
 }
 
 function card(image, index, list) {
@@ -71,7 +99,7 @@ function card(image, index, list) {
         {},
         h("b.name", { title: image.name }, image.name),
         iconButton("crop", t("Crop image {n}", { n }), () => openViewer(image, { cropping: true })),
-        iconButton("close", t("Remove image {n}", { n }), () => removeImage(n), { "data-key": `remove:${index}` }),
+        iconButton("close", t("Remove image {n}", { n }), () => removeImages(n), { "data-key": `remove:${index}` }),
       ),
       h("span.muted.size", {}, sizeText(image, cost)),
       image.left_out
@@ -105,11 +133,11 @@ function card(image, index, list) {
 }
 
 /** An animation or a TIFF is attached as one picture, which its frames or pages can replace. */
-async function takeParts({ source, number }) {
+async function takeParts({ source, number: replacing }) {
   const parts = await pickParts(source);
   if (!parts.length) return;
-  removeImage(number);
-  addImages(parts);
+  removeImages(replacing);
+  addImages(parts, { replacing });
 }
 
 const pending = (name) =>
