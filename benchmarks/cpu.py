@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -22,11 +25,11 @@ import psutil
 from PIL import Image
 from skimage import data
 
-from benchmarks.workload import loaded, median, print_table, timed
+from benchmarks.workload import loaded, print_table, timed
 from vlmchat import hardware
 
-QUESTION, REPLY, FOLLOW_UP = "Describe both images in detail.", 64, "Which one shows an animal?"
-REPEATS = 3
+QUESTION, REPLY, FOLLOW_UP = "Describe both images in detail.", 32, "Which one shows an animal?"
+REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -36,54 +39,69 @@ class Result:
     tokens_per_s: float
 
 
+Trials = Callable[[str], Iterator[Result]]
+_trials: list[Iterator[Result]] = []  # in a contestant's process, its own
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--awq", help="the same model as `vlmchat quantize` wrote it")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         awq = args.awq or f"{scratch}/awq"
         if not args.awq:
             subprocess.run([sys.executable, "-m", "vlmchat", "quantize", "--model", args.model, "-o", awq], check=True)
         runs = {"transformers": (stock, args.model), "vlmchat": (ours, args.model), "vlmchat, AWQ": (ours, awq)}
-        results = {name: apart(*run) for name, run in runs.items()}
-    base, rows = results["transformers"][0], []
-    for name, (result, peak) in results.items():
-        first, follow_up, speed = astuple(result)
-        waits = [
-            f"{first:.2f} ({base.first_turn_s / first:.2f}x)",
-            f"{follow_up:.3f} ({base.follow_up_s / follow_up:.1f}x)",
-        ]
-        rows.append([name, *waits, f"{speed:.1f} ({speed / base.tokens_per_s:.2f}x)", f"{peak / 2**20:,.0f}"])
+        spawn = multiprocessing.get_context("spawn")
+        paths = {
+            name: Contestant(stack.enter_context(ProcessPoolExecutor(1, spawn)), *run) for name, run in runs.items()
+        }
+        for _ in range(REPEATS + 1):
+            for path in paths.values():
+                path.run()
+    base, rows = Result(*paths["transformers"].medians()), []
+    for name, path in paths.items():
+        first, follow_up, speed = path.medians()
+        rows.append([name, f"{first:.2f} ({base.first_turn_s / first:.2f}x)"])
+        rows[-1] += [f"{follow_up:.3f} ({base.follow_up_s / follow_up:.1f}x)"]
+        rows[-1] += [f"{speed:.1f} ({speed / base.tokens_per_s:.2f}x)", f"{path.peak / 2**20:,.0f}"]
     print(f"{args.model} on {hardware.detect('cpu').name}, {psutil.cpu_count()} threads\n")
     print_table(["Path", "First token, s", "Follow-up's first token, s", "Decode, tokens/s", "Peak memory, MiB"], rows)
 
 
-def apart(run: Callable[[str], Result], name: str) -> tuple[Result, int]:
-    """The result, and the largest resident size of the process that gave it, loading included."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        process = psutil.Process(pool.submit(_pid).result())
-        future, peak = pool.submit(run, name), 0
+class Contestant:
+    """One path in a process of its own. Paths take turns, so that a machine's slow spells fall on all alike."""
+
+    def __init__(self, pool: ProcessPoolExecutor, trials: Trials, name: str) -> None:
+        self._pool, self.peak = pool, 0
+        self._process = psutil.Process(pool.submit(_begin, trials, name).result())
+        self._results: list[Result] = []
+
+    def run(self) -> None:
+        future = self._pool.submit(_next_trial)
         while not future.done():
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-        return future.result(), peak
+            self.peak = max(self.peak, self._process.memory_info().rss)
+            time.sleep(0.1)
+        self._results.append(future.result())
+
+    def medians(self) -> list[float]:
+        """Without the first trial, which loads and warms up."""
+        return [statistics.median(column) for column in zip(*map(astuple, self._results[1:]), strict=True)]
 
 
-def ours(name: str) -> Result:
+def ours(name: str) -> Iterator[Result]:
     images: list[Any] = photos()
     greedy = {"temperature": 0, "repetition_penalty": 1}
     with loaded(name, device="cpu") as bench:
-        runs = []
-        for _ in range(REPEATS + 1):
+        while True:
             chat = bench.chat()
             first = timed(chat, QUESTION, images, detail=1, max_tokens=REPLY, **greedy)
             second = timed(chat, FOLLOW_UP, max_tokens=1, **greedy)
-            runs.append(Result(first.first_token_s, second.first_token_s, first.done.tokens_per_s))
-    return _middle(runs[1:])
+            yield Result(first.first_token_s, second.first_token_s, first.done.tokens_per_s)
 
 
-def stock(name: str) -> Result:
+def stock(name: str) -> Iterator[Result]:
     """The documented way: the processor and `generate` on the whole conversation, in the quicker dtype."""
     import transformers
 
@@ -105,24 +123,23 @@ def stock(name: str) -> Result:
         ids = model.generate(**inputs, do_sample=False, max_new_tokens=tokens, logits_processor=[note])
         return processor.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True), times
 
-    runs = []
-    for _ in range(REPEATS + 1):
+    while True:
         reply, times = generate(opening, REPLY)
         _, [wait] = generate(f"{opening}{reply}<end_of_utterance>\nUser: {FOLLOW_UP}<end_of_utterance>\nAssistant:", 1)
-        runs.append(Result(times[0], wait, (len(times) - 1) / (times[-1] - times[0])))
-    return _middle(runs[1:])
+        yield Result(times[0], wait, (len(times) - 1) / (times[-1] - times[0]))
 
 
 def photos() -> list[Image.Image]:
     return [Image.fromarray(data.chelsea()), Image.fromarray(data.coffee())]
 
 
-def _middle(runs: list[Result]) -> Result:
-    return Result(*(median(column.__getitem__, len(runs)) for column in zip(*map(astuple, runs), strict=True)))
+def _begin(trials: Trials, name: str) -> int:
+    _trials.append(trials(name))
+    return os.getpid()
 
 
-def _pid() -> int:
-    return psutil.Process().pid
+def _next_trial() -> Result:
+    return next(_trials[0])
 
 
 if __name__ == "__main__":

@@ -69,3 +69,20 @@ void multiply_4bit(const float *x, const uint8_t *packed, const float *scales, c
         }
     }
 }
+
+/* The same matrix as float32 [inputs, outputs], for BLAS. */
+void widen_4bit(const uint8_t *restrict packed, const float *restrict scales, const uint8_t *restrict zeros,
+                float *restrict weights, int64_t inputs, int64_t outputs, int64_t group, int64_t threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t k = 0; k < inputs; k++) {
+        for (int64_t first = 0; first < outputs; first += 64) {
+            const uint8_t *line = packed + first / 2 * inputs + 32 * k;
+            int64_t at = k / group * outputs + first;
+            for (int n = 0; n < 64; n += 8) {
+                __m256i q = _mm256_srli_epi32(eight_bytes(line + n % 32), n / 32 * 4) & _mm256_set1_epi32(15);
+                __m256 steps = _mm256_cvtepi32_ps(_mm256_sub_epi32(q, eight_bytes(zeros + at + n)));
+                _mm256_storeu_ps(weights + k * outputs + first + n, steps * _mm256_loadu_ps(scales + at + n));
+            }
+        }
+    }
+}

@@ -36,7 +36,10 @@ def library() -> ctypes.CDLL | None:
 def multiply(kernel: str, x: Tensor, weights: tuple[Tensor, ...], outputs: int, option: int) -> Tensor:
     """float32 [rows, outputs]. `weights` must be contiguous, and are as the C function describes them."""
     x, y = x.float().contiguous(), torch.empty(len(x), outputs, dtype=torch.float32)
-    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (x, *weights, y))
-    sizes = map(ctypes.c_int64, (len(x), outputs, x.shape[1], option, torch.get_num_threads()))
-    getattr(library(), kernel)(*pointers, *sizes)
+    call(kernel, (x, *weights, y), (len(x), outputs, x.shape[1], option))
     return y
+
+
+def call(kernel: str, tensors: tuple[Tensor, ...], sizes: tuple[int, ...]) -> None:
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors)
+    getattr(library(), kernel)(*pointers, *map(ctypes.c_int64, (*sizes, torch.get_num_threads())))

@@ -29,9 +29,10 @@ class Cpu16(Dense):
 
     def __call__(self, x: Tensor) -> Tensor:
         if len(x) > cpu_kernels.MOST_ROWS:
-            return functional.linear(x, self.weight.float(), self.bias)
-        bfloat = self.weight.dtype == torch.bfloat16
-        y = cpu_kernels.multiply("multiply_16bit", x, (self.weight,), self.out_features, bfloat)
+            y = (self.weight.float() @ x.T).T.contiguous()  # BLAS is quicker with the larger matrix first
+        else:
+            bfloat = self.weight.dtype == torch.bfloat16
+            y = cpu_kernels.multiply("multiply_16bit", x, (self.weight,), self.out_features, bfloat)
         return y if self.bias is None else y.add_(self.bias)
 
 
@@ -61,10 +62,7 @@ class Cpu4(Linear):
     def __call__(self, x: Tensor) -> Tensor:
         outputs = self.scales.shape[1]
         if len(x) > cpu_kernels.MOST_ROWS:
-            pairs = self.packed.transpose(0, 1)
-            q = torch.stack((pairs & 15, pairs >> 4), 2).reshape(len(self.scales), self.group_size, outputs)
-            steps = q.view(torch.int8).sub_(self.zeros.view(torch.int8)[:, None])
-            y = x @ steps.to(x.dtype).mul_(self.scales[:, None].to(x.dtype)).flatten(0, 1)
+            y = x @ self._widened().to(x.dtype)
         elif self.affine is None:
             weights = self.packed, self.scales, self.zeros
             y = cpu_kernels.multiply("multiply_4bit", x, weights, outputs, self.group_size)
@@ -73,6 +71,18 @@ class Cpu4(Linear):
             y = torch._weight_int4pack_mm_for_cpu(x.bfloat16().contiguous(), words, self.group_size, self.affine)
         y = y[:, : self.out_features].to(x.dtype)
         return y if self.bias is None else y + self.bias
+
+    def _widened(self) -> Tensor:
+        """float32 [inputs, outputs]"""
+        shape = self.in_features, self.scales.shape[1]
+        if self.affine is None:
+            weight = torch.empty(shape, dtype=torch.float32)
+            cpu_kernels.call("widen_4bit", (self.packed, self.scales, self.zeros, weight), (*shape, self.group_size))
+            return weight
+        pairs = self.packed.transpose(0, 1)
+        q = torch.stack((pairs & 15, pairs >> 4), 2).reshape(len(self.scales), self.group_size, -1)
+        steps = q.view(torch.int8).sub_(self.zeros.view(torch.int8)[:, None])
+        return steps.float().mul_(self.scales[:, None]).view(shape)
 
 
 def _pack(q: Tensor, block: int) -> Tensor:
