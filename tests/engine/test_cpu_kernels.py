@@ -11,7 +11,7 @@ from tests.engine.serving import relative_error
 from vlmchat.engine import cpu_kernels
 from vlmchat.engine.cpu_linear import Cpu4, Cpu16
 
-ROWS = [1, 3, cpu_kernels.MOST_ROWS, cpu_kernels.MOST_ROWS + 1]
+ROWS = [1, 5, Cpu4.MOST_ROWS, Cpu16.MOST_ROWS + 1]
 
 
 @pytest.fixture

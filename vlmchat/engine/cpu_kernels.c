@@ -13,24 +13,44 @@ static inline __m256i eight_bytes(const uint8_t *bytes) {
     return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes));
 }
 
+/* `height` rows by 4 outputs. With constant arguments the sums stay in registers, which hold 3 rows. */
+static inline __attribute__((always_inline)) void tile_16bit(const float *x, const uint16_t *weights, float *y,
+                                                             int64_t outputs, int64_t inputs, int height, int bfloat) {
+    __m256 sums[3][4] = {0};
+    for (int64_t k = 0; k < inputs; k += 8) {
+        if (height == 1)
+            __builtin_prefetch(weights + 4 * (inputs + k));
+#pragma GCC unroll 4
+        for (int n = 0; n < 4; n++) {
+            __m256 weight = widen(weights + n * inputs + k, bfloat);
+#pragma GCC unroll 3
+            for (int m = 0; m < height; m++)
+                sums[m][n] += weight * _mm256_loadu_ps(x + m * inputs + k);
+        }
+    }
+#pragma GCC unroll 3
+    for (int m = 0; m < height; m++) {
+        __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[m][0], sums[m][1]), _mm256_hadd_ps(sums[m][2], sums[m][3]));
+        _mm_storeu_ps(y + m * outputs, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+    }
+}
+
 /* weights: [outputs, inputs], both multiples of 8, in bfloat16 or float16. */
 void multiply_16bit(const float *x, const uint16_t *weights, float *y, int64_t rows, int64_t outputs, int64_t inputs,
                     int64_t bfloat, int64_t threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t first = 0; first < outputs; first += 8) {
-        for (int64_t row = 0; row < rows; row++) {
-            __m256 sums[8] = {0};
-            for (int64_t k = 0; k < inputs; k += 8) {
-                __m256 values = _mm256_loadu_ps(x + row * inputs + k);
-                __builtin_prefetch(weights + (first + 8) * inputs + 8 * k);
-                __builtin_prefetch(weights + (first + 8) * inputs + 8 * k + 32);
-                for (int n = 0; n < 8; n++)
-                    sums[n] += values * widen(weights + (first + n) * inputs + k, bfloat);
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+    for (int64_t panel = 0; panel < outputs; panel += 32) { /* a panel's weights stay in the cache for every row */
+        for (int64_t row = 0, height; row < rows; row += height) {
+            height = rows - row >= 3 ? 3 : 1;
+            for (int64_t first = panel; first < panel + 32 && first < outputs; first += 4) {
+                const float *from = x + row * inputs;
+                const uint16_t *by = weights + first * inputs;
+                float *to = y + row * outputs + first;
+                if (height == 3 && bfloat) tile_16bit(from, by, to, outputs, inputs, 3, 1);
+                else if (height == 3) tile_16bit(from, by, to, outputs, inputs, 3, 0);
+                else if (bfloat) tile_16bit(from, by, to, outputs, inputs, 1, 1);
+                else tile_16bit(from, by, to, outputs, inputs, 1, 0);
             }
-            __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
-            __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(sums[4], sums[5]), _mm256_hadd_ps(sums[6], sums[7]));
-            __m256 total = _mm256_permute2f128_ps(low, high, 0x20) + _mm256_permute2f128_ps(low, high, 0x31);
-            _mm256_storeu_ps(y + row * outputs + first, total);
         }
     }
 }

@@ -14,7 +14,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-MOST_ROWS = 48  # above this, widening the whole matrix for BLAS is quicker
 _FLAGS = "-O3 -mavx2 -mfma -mf16c -ffp-contract=fast -fopenmp -shared -fPIC"
 
 

@@ -19,6 +19,9 @@ _BLOCK = 64  # outputs that our kernel packs together, as torch's does with AVX-
 class Cpu16(Dense):
     """16-bit weights that compute in float32: the same results as float32 weights, from half the memory."""
 
+    # For more rows than this, widening the whole matrix for BLAS is quicker. BLAS has AVX-512, and our kernel has not.
+    MOST_ROWS = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__(weight.contiguous(), bias)
         self.dtype = torch.float32
@@ -28,7 +31,7 @@ class Cpu16(Dense):
         return weight.itemsize == 2 and not any(size % 8 for size in weight.shape) and bool(cpu_kernels.library())
 
     def __call__(self, x: Tensor) -> Tensor:
-        if len(x) > cpu_kernels.MOST_ROWS:
+        if len(x) > self.MOST_ROWS:
             y = (self.weight.float() @ x.T).T.contiguous()  # BLAS is quicker with the larger matrix first
         else:
             bfloat = self.weight.dtype == torch.bfloat16
@@ -41,6 +44,8 @@ class Cpu4(Linear):
 
     `packed` is uint8 [outputs / block, inputs, block / 2]: a byte holds one output from each half of the block.
     """
+
+    MOST_ROWS = 48
 
     def __init__(self, packed: PackedWeight, bias: Tensor | None) -> None:
         self.out_features, self.in_features = packed.q.shape
@@ -61,7 +66,7 @@ class Cpu4(Linear):
 
     def __call__(self, x: Tensor) -> Tensor:
         outputs = self.scales.shape[1]
-        if len(x) > cpu_kernels.MOST_ROWS:
+        if len(x) > self.MOST_ROWS:
             y = x @ self._widened().to(x.dtype)
         elif self.affine is None:
             weights = self.packed, self.scales, self.zeros
