@@ -52,7 +52,7 @@ def resolve(prompter: Prompter, prompt: Prompt) -> Prompt:
         images = tuple(image for image in message.images if not image.left_out)
         messages.append(Message(message.role, text, images, message.token_ids if same_ids else (), message.vocabulary))
     system = prompter.default_system if prompt.system is None else _clean(prompt.system)
-    resolved = Prompt(tuple(messages), system, mentions=False)
+    resolved = replace(prompt, messages=tuple(messages), system=system, mentions=False)
     if len(resolved.images) > MAX_IMAGES:
         raise InputError(f"{len(resolved.images)} images are more than the limit of {MAX_IMAGES}. Leave some out.")
     return resolved

@@ -50,6 +50,7 @@ class Prompt:
     messages: tuple[Message, ...]
     system: str | None = None  # None takes the model's default
     mentions: bool = True  # whether `@N` in users' text refers to an image
+    owner: str = ""  # prefixes are cached for each apart, or cached counts would tell what someone else has asked
 
     @property
     def images(self) -> tuple[ImageRef, ...]:

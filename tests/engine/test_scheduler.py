@@ -76,6 +76,14 @@ def test_follow_up_retry_edit_and_switching_chats_reuse_the_cache(model):
     assert second.cached_tokens < one.ask("Why not?").cached_tokens < second.prompt_tokens
 
 
+def test_one_owners_prefix_is_never_anothers(model):
+    def cached(owner):
+        budget = model.budget(replace(priced(model, "My secret.").prompt, owner=owner), 1)
+        return list(model.stream(budget, Sampling(1), PIXELS))[-1].cached_tokens
+
+    assert [bool(cached(owner)) for owner in ("ann", "bob", "", "ann")] == [False, False, False, True]
+
+
 def test_features_outlive_a_changed_prefix(model, scheduler, monkeypatch):
     chat(model).ask("Hm?", [PICTURES[0]])
     monkeypatch.setattr(model.backend.engine.tower, "encode", None)

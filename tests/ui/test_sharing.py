@@ -41,6 +41,7 @@ def test_visitors_are_kept_apart_and_wait_in_line(shared_app, open_page):
     backend.concurrency = 2
     button(second, "Retry").click()
     expect(second.locator(".reply")).to_contain_text("blue.png")
+    assert len({request.plan.prompt.owner for request in backend.requests}) == 2
     first.locator("#stop").click()
     expect(settled(first)).to_contain_text("Stopped.")
     expect(settled(second).locator(".reply")).to_contain_text("19 end")

@@ -37,6 +37,7 @@ class Question:
     detail: int | None = None
     system: str | None = None
     sampling: Sampling = Sampling()  # noqa: RUF009 (frozen)
+    owner: str = ""
 
 
 def parse_choices(text: str) -> tuple[str, ...]:
@@ -63,7 +64,8 @@ class Job:
     def budget(self, target: ImageRef = _PHOTO) -> Budget:
         """What one row costs; with no target, for a 12-megapixel photo."""
         turn = user_turn((), self.question.text, (*self.references, replace(target, detail=self.question.detail)))
-        budget = self.model.budget(Prompt((turn,), self.question.system), self._sampling.max_tokens)
+        prompt = Prompt((turn,), self.question.system, owner=self.question.owner)
+        budget = self.model.budget(prompt, self._sampling.max_tokens)
         named, number = mentioned(self.question.text), turn.images[-1].number
         if named and max(named) < number:
             advice = f"The question names only references. Each target is @{number}."

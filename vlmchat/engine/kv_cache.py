@@ -7,7 +7,7 @@ A sequence writes only to pages that it made, past its own length, so what other
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +35,7 @@ class Span:
 class Prefix:
     keys: np.ndarray  # for each token, its id, or for an image slot a negative hash of pixels, layout and place
     pages: list[Tensor]
-    long: bool  # computed with longrope's long frequencies
+    realm: Hashable  # only a request of the same realm may use it
     background: bool
 
 
@@ -53,9 +53,9 @@ class PrefixCache:
     def pages(self) -> int:
         return len(self._page_ids())
 
-    def match(self, keys: np.ndarray, long: bool) -> tuple[int, list[Tensor]]:
+    def match(self, keys: np.ndarray, realm: Hashable) -> tuple[int, list[Tensor]]:
         """How many of these tokens are cached, and pages with them that the caller may append to."""
-        shared = {prefix: _common(prefix.keys, keys) for prefix in self._prefixes if prefix.long == long}
+        shared = {prefix: _common(prefix.keys, keys) for prefix in self._prefixes if prefix.realm == realm}
         if not any(shared.values()):
             return 0, []
         best = max(shared, key=shared.__getitem__)
@@ -65,13 +65,13 @@ class PrefixCache:
         whole, rest = divmod(shared[best], PAGE)
         return shared[best], best.pages[:whole] + ([best.pages[whole].clone()] if rest else [])
 
-    def store(self, keys: np.ndarray, pages: list[Tensor], long: bool, background: bool) -> None:
-        alike = [(prefix, _common(prefix.keys, keys)) for prefix in self._prefixes if prefix.long == long]
+    def store(self, keys: np.ndarray, pages: list[Tensor], realm: Hashable, background: bool) -> None:
+        alike = [(prefix, _common(prefix.keys, keys)) for prefix in self._prefixes if prefix.realm == realm]
         if not len(keys) or any(shared == len(keys) < len(prefix.keys) for prefix, shared in alike):
             return
         covered = [prefix for prefix, shared in alike if shared == len(prefix.keys)]
         self._prefixes = [prefix for prefix in self._prefixes if prefix not in covered]
-        self._prefixes.append(Prefix(keys, pages[: pages_for(len(keys))], long, background))
+        self._prefixes.append(Prefix(keys, pages[: pages_for(len(keys))], realm, background))
         if len(self._prefixes) > MOST_PREFIXES:
             self._evict()
 

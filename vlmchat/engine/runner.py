@@ -58,7 +58,7 @@ class Runner:
         """Start from the longest cached prefix. The last token is always run, for its logits."""
         keys, switch = sequence.keys, self.spec.rope.switch
         sequence.long = switch is not None and len(keys) > switch
-        sequence.length, sequence.pages = self.prefixes.match(keys[:-1], sequence.long)
+        sequence.length, sequence.pages = self.prefixes.match(keys[:-1], sequence.realm)
 
     def prefill(
         self, sequence: Sequence, images: tuple[PlacedImage, ...], pixels: PixelSource, stride: Callable[[], Stride]
@@ -98,7 +98,7 @@ class Runner:
         return Tokens(self.path.sample(logits, draws, self.history))
 
     def keep(self, sequence: Sequence, background: bool) -> None:
-        self.prefixes.store(sequence.keys[: sequence.length], sequence.pages, sequence.long, background)
+        self.prefixes.store(sequence.keys[: sequence.length], sequence.pages, sequence.realm, background)
 
     def at_switch(self, sequence: Sequence) -> bool:
         """Whether one more token crosses longrope's switch, after which every position must be computed again."""

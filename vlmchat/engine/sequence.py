@@ -23,6 +23,7 @@ def image_key(image: PlacedImage) -> int:
 class Sequence:
     prompt: np.ndarray  # token ids, with negative keys in the image slots
     positions: np.ndarray  # [prompt tokens, 3]: time, row, column
+    owner: str
     drawn: list[int] = field(default_factory=list)
     pages: list[Tensor] = field(default_factory=list)
     length: int = 0  # tokens whose keys and values are in the pages, or queued to be
@@ -39,11 +40,16 @@ class Sequence:
                 first = positions[slots[0], 0]
                 positions[slots] = first + np.indices((1, *grid)).reshape(3, -1).T
                 positions[slots[-1] + 1 :] -= len(slots) - max(grid)
-        return cls(prompt, positions)
+        return cls(prompt, positions, plan.prompt.owner)
 
     @property
     def keys(self) -> np.ndarray:
         return np.concatenate((self.prompt, np.array(self.drawn, dtype=np.int64)))
+
+    @property
+    def realm(self) -> tuple[str, bool]:
+        """Sequences share pages only within one owner, and on one side of longrope's switch."""
+        return self.owner, self.long
 
     def advance(self, count: int) -> Span:
         """Take the next `count` tokens. Those after the prompt run on from its last position."""

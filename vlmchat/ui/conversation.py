@@ -46,7 +46,8 @@ class Conversation:
     def prompt(self, model: Model, system: str | None, count: int, *more: Message) -> Prompt:
         """The first `count` messages and `more`, at details that this model has."""
         messages = (*(stored.message for stored in self.path[:count]), *more)
-        return Prompt(tuple(_within(message, model.prompter.max_detail) for message in messages), system)
+        within = tuple(_within(message, model.prompter.max_detail) for message in messages)
+        return Prompt(within, system, owner=self.owner)
 
     def prompt_with(self, model: Model, system: str | None, draft: Draft) -> Prompt:
         history = self.before(draft)

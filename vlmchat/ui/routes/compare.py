@@ -47,7 +47,8 @@ def routes(services: Services) -> list[Route]:
         choices = parse_choices(form["choices"]) if form["choices"].strip() else ()
         detail = form["detail"] and min(form["detail"], model.prompter.max_detail)
         detail = None if "detail" in model.backend.unsupported else detail
-        question = Question(form["text"], references, choices, detail, preferences.system, preferences.for_model(model))
+        sampling = preferences.for_model(model)
+        question = Question(form["text"], references, choices, detail, preferences.system, sampling, call.owner)
         return form, Job(model, question)
 
     def price(call: Call) -> Json:
