@@ -71,7 +71,7 @@ def install_test_tools() -> None:
 
 
 def pip(*arguments: str) -> None:
-    if run(PYTHON, "-m", "pip", "install", *arguments):
+    if run(PYTHON, "-m", "pip", "install", "--no-compile", *arguments):  # most modules are never imported
         sys.exit("The installation failed. See pip's message above, then run this again.")
 
 

@@ -15,7 +15,7 @@ from vlmchat.types import ImageCost
 ROOT = Path(vlmchat.__file__).parent
 # A part imports only from its own row and the rows below.
 LAYERS = [
-    "__main__ __init__ cli",
+    "__main__ __init__ __version__ cli",
     "ui",
     "api batch doctor hosting store",
     "chat sight examples markdown",

@@ -40,7 +40,6 @@ def test_an_image_has_one_colour_everywhere(app, page):
         ".thumb[data-image='2'] .badge",
         ".said .chip",
         ".reply .chip",
-        ".text-box mark",
         ".stack .image >> nth=1",
     ]
     first, *second = (
@@ -48,6 +47,7 @@ def test_an_image_has_one_colour_everywhere(app, page):
         for place in (".thumb[data-image='1'] .badge", *places)
     )
     assert len(set(second)) == 1 and first not in second
+    assert second[0] in page.locator(".text-box mark").evaluate("element => getComputedStyle(element).boxShadow")
 
 
 def test_an_excess_shows_before_sending_and_one_click_mends_it(app, page):
