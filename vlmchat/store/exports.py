@@ -49,13 +49,14 @@ def export_html(store: Store, owner: str, chat: str) -> str:
         body = (render_question if message.role == "user" else render)(message.text, numbers)
         body = _CHIP.sub(r'<a class="chip" href="#image-\1">\2</a>', body)
         turns.append(f'<section class="{message.role}"><h2>{escape(_heading(stored))}</h2>{figures}{body}</section>')
-    return (
+    head = (
         '<!doctype html>\n<html><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{title}</title>\n<style>{_style()}</style></head>\n"
-        f"<body><main><h1>{title}</h1>\n" + "\n".join(turns) + "\n</main></body></html>\n"
+        f"<body><main><h1>{title}</h1>"
     )
+    return "\n".join([head, *turns, "</main></body></html>\n"])  # one copy, as the pictures make it large
 
 
 def _heading(stored: StoredMessage) -> str:
