@@ -62,10 +62,8 @@ def test_the_digest_covers_the_last_pixel_and_the_shape():
     picture = read_picture(image)
     image.putpixel((699, 299), (0, 0, 1))
     assert picture.image.getpixel((699, 299)) == (0, 0, 0)
-    assert (
-        len({picture.ref.digest, read_picture(image).ref.digest, read_picture(image.resize((300, 700))).ref.digest})
-        == 3
-    )
+    changed, reshaped = read_picture(image), read_picture(Image.new("RGB", (300, 700)))
+    assert len({picture.ref.digest, changed.ref.digest, reshaped.ref.digest}) == 3
 
 
 @pytest.mark.parametrize("mode", Image.MODES)

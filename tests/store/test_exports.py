@@ -3,9 +3,11 @@ import io
 import json
 import random
 import re
+import tracemalloc
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
+from html import unescape
 
 import pytest
 from markdown_it import MarkdownIt
@@ -14,6 +16,7 @@ from PIL import Image
 from tests.images.made import mutated, noise
 from tests.store.filling import ME, attach, branched, image_files, talk
 from vlmchat.errors import InputError
+from vlmchat.images import read_picture
 from vlmchat.store import archive, owners
 from vlmchat.store.archive import export_archive, import_archive
 from vlmchat.store.exports import export_html, export_markdown
@@ -25,17 +28,11 @@ def outline(store, owner, chat):
     """A chat without what importing changes: ids, token ids, and that a reply is still being written."""
     tree = store.messages.tree(owner, chat)
     place = {None: None} | {stored.id: index for index, stored in enumerate(tree)}
-    turns = [
-        (
-            place[s.parent],
-            replace(s.message, token_ids=(), vocabulary=""),
-            s.info,
-            s.status == "done",
-            s.chosen,
-            s.created,
-        )
-        for s in tree
-    ]
+    turns = []
+    for stored in tree:
+        message = replace(stored.message, token_ids=(), vocabulary="")
+        place_and_state = place[stored.parent], stored.status == "done", stored.chosen, stored.created
+        turns.append((message, stored.info, place_and_state))
     return turns, replace(store.chats.get(owner, chat), id=""), store.drafts.get(owner, chat)
 
 
@@ -55,6 +52,15 @@ def zipped(files, compression=zipfile.ZIP_DEFLATED):
 def embedded(html):
     sources = re.findall(r'<img src="data:image/jpeg;base64,([^"]+)"', html)
     return [Image.open(io.BytesIO(base64.b64decode(source))).size for source in sources]
+
+
+def traced(function, *arguments):
+    """The result, and the most bytes that Python held for it."""
+    tracemalloc.start()
+    try:
+        return function(*arguments), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_archive_imports_whole(store):
@@ -105,6 +111,32 @@ def test_archives_that_are_refused_leave_nothing(store, monkeypatch):
     assert len(list(store.folder.glob("images/*/*.thumb"))) == len(image_files(store)) == 3
 
 
+@pytest.mark.parametrize(
+    ("limit", "enough"),
+    [("MAX_ARCHIVE_ITEMS", 5), ("MAX_ARCHIVE_PIXELS", 3 * 48 * 32), ("MAX_ARCHIVE_TEXT", None), ("_MAX_VALUES", None)],
+)
+def test_an_export_is_refused_just_where_its_import_would_be(store, monkeypatch, limit, enough):
+    branched(store)
+    data = export_archive(store, ME)
+    index = members(data)["chats.json"]
+    enough = enough or (len(index) if limit == "MAX_ARCHIVE_TEXT" else len(re.findall(rb"[,[{]", index)))
+    monkeypatch.setattr(archive, limit, enough)
+    assert import_archive(store, THEM, export_archive(store, ME))
+    monkeypatch.setattr(archive, limit, enough - 1)
+    with pytest.raises(InputError, match="too much for one archive"):
+        export_archive(store, ME)
+    with pytest.raises(InputError, match=r"too many|too large|larger than"):
+        import_archive(store, THEM, data)
+
+
+def test_an_archive_is_written_a_chat_at_a_time(store):
+    with store.transaction():
+        for _ in range(100):
+            talk(store, "x" * 50_000)
+    _, peak = traced(export_archive, store, ME)
+    assert peak < 100 * 50_000 / 4
+
+
 def test_an_import_counts_toward_a_visitors_quota(store, monkeypatch):
     data = export_archive(store, ME, [talk(store, "x" * 9000, images=[attach(store, 1)])[0]])
     monkeypatch.setattr(owners, "VISITOR_QUOTA", 12_000)
@@ -145,6 +177,14 @@ def test_html_is_one_inert_file(store):
     assert not re.search(r"<script|<link|@import|url\(|https?://", html)
     assert '<a class="chip" href="#image-1">Image 1</a> is $3.' in html and 'id="image-1"' in html
     assert "tiny (cut off at the token limit, left out)" in html and "Edited" not in html
+
+
+def test_an_emoji_does_not_widen_the_pictures_of_an_html_export(store):
+    ref = store.images.put(ME, read_picture(noise(1, (256, 256))))
+    chat, _ = talk(store, "口红 👍", images=[replace(ref, number=number) for number in range(1, 31)])
+    export_html(store, ME, chat)  # makes the preview
+    html, peak = traced(export_html, store, ME, chat)
+    assert "口红 👍" in unescape(html) and peak < 2.5 * len(html)
 
 
 def test_markdown_keeps_the_text_and_survives_cut_off_code(store):

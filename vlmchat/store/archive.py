@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import io
 import json
+import time
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,6 +33,7 @@ _FORMAT = 1
 _INDEX = "chats.json"
 _MAX_VALUES = 4_000_000  # in chats.json: parsed, "[]," takes twenty times its size
 _TOO_MANY = "The archive holds too many messages or files. Export fewer chats at a time."
+_TOO_LARGE = "That is too much for one archive. Export fewer chats, or copy the data folder."
 _YEAR_3000 = 32_503_680_000
 
 
@@ -47,27 +49,28 @@ class _Chat:
     def digests(self) -> list[str]:
         return [image.digest for stored in self.tree for image in stored.message.images] + self.draft_images
 
+    @property
+    def items(self) -> int:
+        return 1 + len(self.tree)
+
 
 def export_archive(store: Store, owner: str, chats: Sequence[str] | None = None) -> bytes:
     """These chats, or all of the owner's. One that would be too large to import is refused."""
-    too_large = InputError("That is too much for one archive. Export fewer chats, or copy the data folder.")
     if chats is None:
         chats = [chat.id for chat in store.chats.find(owner, limit=2**31)]
-    gathered = [_gather(store, owner, chat) for chat in chats]
-    document = {"vlmchat": _FORMAT, "chats": [_chat_json(chat) for chat in gathered]}
-    index = json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
-    if len(index) > MAX_ARCHIVE_TEXT or _values_in(index) > _MAX_VALUES or _items_in(gathered) > MAX_ARCHIVE_ITEMS:
-        raise too_large
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        archive.writestr(_INDEX, index, zipfile.ZIP_DEFLATED)
-        for digest, title in {digest: chat.title for chat in gathered for digest in chat.digests}.items():
+        titles = _write_index(archive, (_gather(store, owner, chat) for chat in chats))
+        pixels = 0
+        for digest, title in titles.items():
             try:
                 archive.writestr(f"images/{digest}", store.images.original(owner, digest))
             except StoreError as error:
                 raise StoreError(f"In the chat “{title}”: {error}") from error
-            if packed.tell() + MAX_ARCHIVE_TEXT > MAX_ARCHIVE_BYTES:
-                raise too_large
+            ref = store.images.ref(owner, digest, "")
+            pixels += ref.width * ref.height
+            if pixels > MAX_ARCHIVE_PIXELS or packed.tell() + MAX_ARCHIVE_TEXT > MAX_ARCHIVE_BYTES:
+                raise InputError(_TOO_LARGE)
     return packed.getvalue()
 
 
@@ -93,6 +96,27 @@ def import_archive(store: Store, owner: str, data: bytes) -> list[str]:
     except InputError:
         store.images.discard(owner, [ref.digest for ref in refs.values()])
         raise
+
+
+def _write_index(archive: zipfile.ZipFile, chats: Iterable[_Chat]) -> dict[str, str]:
+    """Write `chats.json`, holding one chat at a time. Gives each image's digest, with the title of its chat."""
+    entry = zipfile.ZipInfo(_INDEX, time.localtime()[:6])
+    entry.compress_type = zipfile.ZIP_DEFLATED
+    opening, ending = b'{"vlmchat":%d,"chats":[' % _FORMAT, b"]}"
+    size, values, items = len(opening + ending), _values_in(opening), 0
+    titles: dict[str, str] = {}
+    with archive.open(entry, "w") as index:
+        index.write(opening)
+        for chat in chats:
+            separator = b"," if items else b""
+            text = separator + json.dumps(_chat_json(chat), ensure_ascii=False, separators=(",", ":")).encode()
+            size, values, items = size + len(text), values + _values_in(text), items + chat.items
+            if size > MAX_ARCHIVE_TEXT or values > _MAX_VALUES or items > MAX_ARCHIVE_ITEMS:
+                raise InputError(_TOO_LARGE)
+            index.write(text)
+            titles |= dict.fromkeys(chat.digests, chat.title)
+        index.write(ending)
+    return titles
 
 
 def _gather(store: Store, owner: str, chat: str) -> _Chat:
@@ -124,11 +148,14 @@ def _chat_json(chat: _Chat) -> dict[str, Any]:
 def _restore(store: Store, owner: str, chat: _Chat, refs: dict[str, ImageRef]) -> str:
     """Digests and sizes are those of the pixels as decoded here, whatever the archive says."""
 
-    def true(image: ImageRef) -> ImageRef:
+    def as_decoded(image: ImageRef) -> ImageRef:
         found = refs[image.digest]
         return replace(image, digest=found.digest, width=found.width, height=found.height)
 
-    tree = [replace(s, message=replace(s.message, images=tuple(map(true, s.message.images)))) for s in chat.tree]
+    tree = [
+        replace(stored, message=replace(stored.message, images=tuple(map(as_decoded, stored.message.images))))
+        for stored in chat.tree
+    ]
     created = store.chats.create(owner, chat.title)
     store.messages.restore(owner, created, tree)
     store.drafts.set(owner, created, chat.draft, [refs[digest].digest for digest in chat.draft_images])
@@ -159,10 +186,6 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         return file.read(entry.file_size + 1)
 
 
-def _items_in(chats: list[_Chat]) -> int:
-    return sum(1 + len(chat.tree) for chat in chats)
-
-
 def _values_in(index: bytes) -> int:
     return sum(map(index.count, (b",", b"[", b"{")))
 
@@ -175,7 +198,7 @@ def _parse(index: bytes) -> list[_Chat]:
     if _field(document, "vlmchat", int) > _FORMAT:
         raise InputError("The archive was written by a newer vlmchat. Upgrade to import it.")
     chats = [_parse_chat(chat) for chat in _field(document, "chats", list)]
-    if _items_in(chats) > MAX_ARCHIVE_ITEMS:
+    if sum(chat.items for chat in chats) > MAX_ARCHIVE_ITEMS:
         raise InputError(_TOO_MANY)
     return chats
 

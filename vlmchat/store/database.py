@@ -52,7 +52,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._transaction("BEGIN", False) as connection:
+        with self._transaction("BEGIN", durable=False) as connection:
             yield connection
 
     @contextmanager
@@ -132,11 +132,8 @@ class Database:
             return f"Another program keeps {self.folder / FILENAME} locked. Close it and try again."
         if code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT) or self._out_of_room(code):
             return f"The disk that holds {self.folder} is full, so this was not saved. Free some space and try again."
-        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM) or number in (
-            errno.EROFS,
-            errno.EACCES,
-            errno.EPERM,
-        ):
+        refused = number in (errno.EROFS, errno.EACCES, errno.EPERM)
+        if refused or code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM):
             return f"The data folder {self.folder} is read-only or not yours. Allow writing to it, {elsewhere}"
         if number in (errno.EEXIST, errno.ENOTDIR):
             return f"A file stands where the data folder {self.folder} needs a folder. Move it, {elsewhere}"

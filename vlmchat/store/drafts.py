@@ -58,9 +58,8 @@ class OwnerSettings:
 
     def get(self, owner: str) -> dict[str, Any]:
         with self._database.reading() as db:
-            return _parsed(
-                self._database, db.execute("SELECT settings FROM owners WHERE name = ?", (owner,)).fetchone()
-            )
+            row = db.execute("SELECT settings FROM owners WHERE name = ?", (owner,)).fetchone()
+        return _parsed(self._database, row)
 
     def set(self, owner: str, settings: dict[str, Any]) -> None:
         text = to_json(settings, "The settings")

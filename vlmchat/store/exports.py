@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
@@ -26,42 +27,51 @@ def export_markdown(store: Store, owner: str, chat: str) -> str:
         for image in stored.message.images:
             blocks.append(f"![Image {image.number}][image-{image.number}]  \n{_plain(_caption(image))}")
             sources.append(f"[image-{image.number}]: {_data_url(store, owner, image)}")
-        thought, answer = split_thinking(stored.message.text) if stored.message.role == "assistant" else ("", None)
+        text = stored.message.text
+        thought, answer = split_thinking(text) if stored.message.role == "assistant" else ("", text)
         if thought:
             blocks.append("\n".join(f"> {line}" for line in thought.splitlines()))
-        blocks.append(_with_fence_closed(stored.message.text if answer is None else answer))
-    return "\n\n".join(block for block in blocks + sources if block) + "\n"
+        blocks.append(_with_fence_closed(answer))
+    return "\n\n".join(filter(None, blocks + sources)) + "\n"
 
 
 def export_html(store: Store, owner: str, chat: str) -> str:
     """One file with no script, which asks the network for nothing."""
+    # Python stores a string at the width of its widest character, so one emoji would quadruple every picture.
+    return "".join(
+        piece if piece.isascii() else piece.encode("ascii", "xmlcharrefreplace").decode()
+        for piece in _html_pieces(store, owner, chat)
+    )
+
+
+def _html_pieces(store: Store, owner: str, chat: str) -> Iterator[str]:
+    """Each picture is a piece of its own, so that it is copied only into the whole."""
     title = escape(store.chats.get(owner, chat).title or "Chat")
-    numbers: set[int] = set()
-    turns = []
-    for stored in store.messages.path(owner, chat):
-        message = stored.message
-        numbers.update(image.number for image in message.images)
-        figures = "".join(
-            f'<figure id="image-{image.number}"><img src="{_data_url(store, owner, image)}" alt="{escape(image.name)}">'
-            f"<figcaption>{escape(_caption(image))}</figcaption></figure>"
-            for image in message.images
-        )
-        body = (render_question if message.role == "user" else render)(message.text, numbers)
-        body = _CHIP.sub(r'<a class="chip" href="#image-\1">\2</a>', body)
-        turns.append(f'<section class="{message.role}"><h2>{escape(_heading(stored))}</h2>{figures}{body}</section>')
-    head = (
+    yield (
         '<!doctype html>\n<html><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{title}</title>\n<style>{_style()}</style></head>\n"
-        f"<body><main><h1>{title}</h1>"
+        f"<body><main><h1>{title}</h1>\n"
     )
-    return "\n".join([head, *turns, "</main></body></html>\n"])  # one copy, as the pictures make it large
+    numbers: set[int] = set()
+    for stored in store.messages.path(owner, chat):
+        message = stored.message
+        yield f'<section class="{message.role}"><h2>{escape(_heading(stored))}</h2>'
+        for image in message.images:
+            numbers.add(image.number)
+            yield f'<figure id="image-{image.number}"><img src="'
+            yield _data_url(store, owner, image)
+            yield f'" alt="{escape(image.name)}"><figcaption>{escape(_caption(image))}</figcaption></figure>'
+        body = (render_question if message.role == "user" else render)(message.text, numbers)
+        yield _CHIP.sub(r'<a class="chip" href="#image-\1">\2</a>', body) + "</section>\n"
+    yield "</main></body></html>\n"
 
 
 def _heading(stored: StoredMessage) -> str:
     model = stored.info.get("model")
-    who = "You" if stored.message.role == "user" else model if model and isinstance(model, str) else "Assistant"
+    author = model if model and isinstance(model, str) else "Assistant"  # an archive's details can hold anything
+    who = "You" if stored.message.role == "user" else author
     ending = _ENDINGS.get(str(stored.info.get("finish_reason"))) if stored.status == "done" else "interrupted"
     notes = [note for note in (ending, stored.message.left_out and "left out") if note]
     return f"{who} ({', '.join(notes)})" if notes else who

@@ -78,7 +78,7 @@ class ImageFiles:
         return ImageRef(digest, name, row["width"], row["height"])
 
     def pixels(self, owner: str, digest: str) -> Image:
-        self._find(owner, digest)
+        self._find(owner, digest)  # the cache is shared, so first see that the owner has the image
         image = self._decoded.get(digest) or load_image(self.original(owner, digest))
         self._remember(digest, image)
         return image
@@ -161,9 +161,8 @@ class ImageFiles:
 
     def _find(self, owner: str, digest: str) -> tuple[sqlite3.Row, Path]:
         with self._database.reading() as db:
-            row = db.execute(
-                "SELECT * FROM images WHERE owner = ? AND digest = ?", (owner, storable(digest))
-            ).fetchone()
+            query = "SELECT * FROM images WHERE owner = ? AND digest = ?"
+            row = db.execute(query, (owner, storable(digest))).fetchone()
             folder = self._owners.folder(owner)
         if row is None or folder is None:
             raise NotFoundError("That image is no longer kept. Attach it again.")
@@ -200,10 +199,15 @@ class ImageFiles:
         with self._caching:
             self._decoded[digest] = image
             self._decoded.move_to_end(digest)
-            total = sum(kept.width * kept.height + 2**16 for kept in self._decoded.values())
+            total = sum(map(_cost, self._decoded.values()))
             while total > _CACHED_PIXELS and len(self._decoded) > 1:
                 _, oldest = self._decoded.popitem(last=False)
-                total -= oldest.width * oldest.height + 2**16
+                total -= _cost(oldest)
+
+
+def _cost(image: Image) -> int:
+    """In pixels, with a surcharge that also bounds how many tiny images are cached."""
+    return image.width * image.height + 2**16
 
 
 def _png(image: Image) -> bytes:
