@@ -91,15 +91,11 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
     gc.collect()
     stock = stock_loop(name, family, args, reference)
     sample = files[: args.stock_targets]
-    print(
-        f"{name} on {device}. {len(files)} JPEGs of {PHOTO[0]} x {PHOTO[1]}; stock on {len(sample)} of them,", end=" "
-    )
-    print(f"in {'float32' if args.device == 'cpu' else args.stock}.\n{METHOD}\n")
-    print(
-        "| Trial | Tiles an image | Prompt tokens | Stock, s a target | vlmchat, s a target | Ratio |\n"
-        + "|---" * 6
-        + "|"
-    )
+    photos = f"{len(files)} JPEGs of {PHOTO[0]} x {PHOTO[1]}"
+    weights = args.stock if args.device == "cuda" else "float32"
+    print(f"{name} on {device}. {photos}; stock on {len(sample)} of them, in {weights}.\n{METHOD}\n")
+    print("| Trial | Tiles an image | Prompt tokens | Stock, s a target | vlmchat, s a target | Ratio |")
+    print("|---|---|---|---|---|---|")
     for trial in trials:
         stock(sample[0], trial)
         started = time.perf_counter()
@@ -107,10 +103,8 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
             stock(file, trial)
         seconds = (time.perf_counter() - started) / len(sample)
         size = f"{trial.plan.images[1].layout.tiles} | {trial.plan.prompt_tokens:,}"
-        print(
-            f"| {trial.name} | {size} | {seconds:.3f} | {trial.seconds:.3f} | {seconds / trial.seconds:.2f} |",
-            flush=True,
-        )
+        times = f"{seconds:.3f} | {trial.seconds:.3f} | {seconds / trial.seconds:.2f}"
+        print(f"| {trial.name} | {size} | {times} |", flush=True)
 
 
 def time_batch(job: Job, files: Sequence[str], scratch: Path) -> float:

@@ -1,12 +1,18 @@
-"""How the store's time and memory grow at ten times the usual size. Growth near 10 is in step with the job."""
+"""How the store's time and memory grow at ten times the usual size. Growth near 10 is in step with the job.
+
+Times are CPU time, so they leave out waiting for the disk and for other programs.
+"""
 
 from __future__ import annotations
 
+import gc
+import itertools
 import statistics
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +26,10 @@ from vlmchat.types import ImageRef, Message
 
 OWNER = "local"
 REPLY = "Image 1 shows **a red coat**, 第二张是蓝色的。 " * 12
-Jobs = dict[str, Callable[[], Any]]
+ROUNDS = 9
+
+Job = Callable[[], Any]
+Jobs = dict[str, Job]
 
 
 def fill(store: Store, turns: int, images: tuple[ImageRef, ...] = ()) -> tuple[str, int | None]:
@@ -60,13 +69,14 @@ def many_images(store: Store, count: int) -> Jobs:
     refs = [replace(store.images.put(OWNER, read_picture(file)), number=n) for n, file in enumerate(files, 1)]
     chat, _ = fill(store, 1, tuple(refs))
     archive = export_archive(store, OWNER)
+    newcomers = (f"user:{number}" for number in itertools.count())  # who have none of the images yet
     return {
         "read, with thumbnails": lambda: [
             store.images.preview(OWNER, image.digest, "thumb")
             for image in store.messages.path(OWNER, chat)[0].message.images
         ],
         "export as HTML": lambda: export_html(store, OWNER, chat),
-        "import": lambda: import_archive(store, OWNER, archive),
+        "import": lambda: import_archive(store, next(newcomers), archive),
     }
 
 
@@ -75,33 +85,50 @@ def photo(width: int, height: int) -> bytes:
     return thumbnail(Image.merge("RGB", bands).resize((width, height)), max(width, height))
 
 
-def measure(job: Callable[[], Any]) -> tuple[float, float]:
-    """Median milliseconds, and peak MiB of Python's own objects."""
-    times = []
-    for _ in range(3):
-        started = time.perf_counter()
-        job()
-        times.append(1000 * (time.perf_counter() - started))
+def milliseconds(jobs: Sequence[Job]) -> list[float]:
+    """Each job's median. They take turns, so that a busy moment slows them alike, and the first round warms up."""
+    times: list[list[float]] = [[] for _ in jobs]
+    for _ in range(1 + ROUNDS):
+        for job, taken in zip(jobs, times, strict=True):
+            gc.collect()
+            started = time.process_time()
+            job()
+            taken.append(1000 * (time.process_time() - started))
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def peak_mib(job: Job) -> float:
+    """Of Python's own objects, the result included."""
     tracemalloc.start()
     job()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return statistics.median(times), peak / 2**20
+    return peak / 2**20
+
+
+def compare(unit: str, usual: int, prepare: Callable[[Store, int], Jobs]) -> None:
+    with ExitStack() as stack:
+
+        def jobs_at(size: int) -> Jobs:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            return prepare(stack.enter_context(Store(folder)), size)
+
+        small, large = jobs_at(usual), jobs_at(10 * usual)
+        for name in small:
+            first, second = milliseconds([small[name], large[name]])
+            times = f"{first:.1f} / {second:.1f} | {second / first:.1f}"
+            memory = f"{peak_mib(small[name]):.1f} / {peak_mib(large[name]):.1f}"
+            print(f"| {usual:,} / {10 * usual:,} {unit} | {name} | {times} | {memory} |", flush=True)
 
 
 def main() -> None:
-    print("| Size | Job | ms | Growth | MiB |\n|---|---|---|---|---|")
-    for unit, usual, prepare in (("chats", 500, many_chats), ("turns", 30, long_chat), ("images", 10, many_images)):
-        results = []
-        for size in (usual, 10 * usual):
-            with tempfile.TemporaryDirectory() as folder, Store(folder) as store:
-                results.append({name: measure(job) for name, job in prepare(store, size).items()})
-        for name, (small, small_memory) in results[0].items():
-            large, large_memory = results[1][name]
-            figures = f"{small:.1f} / {large:.1f} | {large / small:.1f} | {small_memory:.1f} / {large_memory:.1f}"
-            print(f"| {usual:,} / {10 * usual:,} {unit} | {name} | {figures} |", flush=True)
+    print("| Size | Job | CPU ms | Growth | MiB |\n|---|---|---|---|---|")
+    compare("chats", 500, many_chats)
+    compare("turns", 30, long_chat)
+    compare("images", 10, many_images)
     large_photo = photo(4032, 3024)
-    print(f"\nDecoding and hashing a 12-megapixel JPEG: {measure(lambda: read_picture(large_photo))[0]:.0f} ms")
+    (decoding,) = milliseconds([lambda: read_picture(large_photo)])
+    print(f"\nDecoding and hashing a 12-megapixel JPEG: {decoding:.0f} ms")
 
 
 if __name__ == "__main__":
