@@ -66,6 +66,18 @@ def test_a_listed_file_that_is_missing_keeps_its_row_and_other_lines_are_reporte
     assert "Total: 2" in told[0]
 
 
+def test_a_first_row_that_names_no_image_is_reported(folder):
+    (folder / "list.csv").write_text("file\nscan.pdf\nphotos/2.png\n")
+    assert found(folder, "list.csv", told=(told := [])) == ["photos/2.png"]
+    assert "scan.pdf" in told[0]
+
+
+def test_json_lines_are_taken_neither_for_an_image_nor_for_a_table(folder):
+    (folder / "list.jsonl").write_text('{"file": "photos/2.png"}\n')
+    with pytest.raises(InputError, match="Save the list as CSV"):
+        found(folder, "list.jsonl")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -59,7 +59,7 @@ class Job:
             self._sampling = Sampling(max_tokens=max(len(choice.encode()) for choice in question.choices) + 2)
         self._images = {picture.ref.digest: picture.image for picture in question.references}
         self.references = tuple(replace(picture.ref, detail=question.detail) for picture in question.references)
-        self.references = self.budget().prompt.images[:-1]
+        self.references = self.budget().prompt.images[:-1]  # with auto detail settled, once for all rows
 
     def budget(self, target: ImageRef = _PHOTO) -> Budget:
         """What one row costs; with no target, for a 12-megapixel photo."""
@@ -101,8 +101,10 @@ class Job:
                         if row.finish_reason == "cancelled":
                             continue
                         yield row
-                        width = width if row.error else most
-                        failures = failures + (row.status == GenerationError.exit_status) if row.error else 0
+                        if not row.error:
+                            width, failures = most, 0
+                        elif row.status == GenerationError.exit_status:  # a bad image says nothing of the model
+                            failures += 1
                         if failures >= FAILURES_IN_A_ROW:
                             raise GenerationError(f"Stopped after {failures} failures in a row. {row.error}")
             except BaseException:

@@ -13,9 +13,9 @@ import locale
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from urllib.parse import unquote
 
 from vlmchat.errors import InputError
@@ -44,14 +44,14 @@ _MAX_COLUMNS = 256
 @dataclass(frozen=True)
 class Listed:
     files: list[str]  # in the list's order; those that were not found are as it spells them
-    passed_over: list[str]  # other cells below the first of them
+    passed_over: list[str]  # the other cells of their column
 
 
 @dataclass(frozen=True)
 class _Column:
     heading: str
-    cells: list[str]
-    found: int
+    cells: list[str]  # below the heading, without the empty ones
+    found: int  # cells that name a file that exists
     named: int  # cells that at least look like an image's name
 
 
@@ -62,11 +62,13 @@ def has_image_suffix(name: str) -> bool:
 def read_list(data: bytes, name: str, find: Finder) -> Listed:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{name} is a workbook or an archive. Save the list as CSV, or unpack the images.")
+    if name.lower().endswith(".jsonl"):
+        raise InputError(f"{name} is JSON lines. Save the list as CSV, or as text with one path a line.")
     if len(data) > MAX_LIST_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_LIST_BYTES // 2**20} MiB for a list. Split it.")
     find = cache(find)
-    tables = (_columns(text, separator, find) for text in _texts(data) for separator in _SEPARATORS)
-    columns = max(tables, key=lambda table: max(((c.found, c.named) for c in table), default=(0, 0)))
+    tables = (_columns(_records(text, separator), find) for text in _texts(data) for separator in _SEPARATORS)
+    columns = max(tables, key=_best_score)
     if not columns:
         raise InputError(f"{name} names no images. A list needs a column of image paths, such as photos/1.jpg.")
     files: list[str] = []
@@ -75,7 +77,7 @@ def read_list(data: bytes, name: str, find: Finder) -> Listed:
     for cell in column.cells:
         if (file := find(cell)) or has_image_suffix(cell):
             files.append(file or cell)
-        elif files and cell != column.heading:
+        elif cell != column.heading:  # which comes again where two exports were joined
             passed_over.append(cell)
     return Listed(files, passed_over)
 
@@ -95,33 +97,42 @@ def _texts(data: bytes) -> Iterator[str]:
         yield from (data.decode(encoding, "replace") for encoding in dict.fromkeys(encodings))
 
 
-def _columns(text: str, separator: str, find: Finder) -> list[_Column]:
-    """The columns that name images, when the text is read with this separator."""
-    records: list[list[str]] = []
+def _records(text: str, separator: str) -> list[list[str]]:
+    """No records where the text cannot be a table with this separator."""
     if separator == "\n":
-        records = [[line] for line in re.split(r"[\r\n]+", text)]
-    elif separator in text:
-        with suppress(csv.Error):
-            lines = io.StringIO(text.replace("\ufeff", ""), newline="")
-            records = [
-                record[:_MAX_COLUMNS] for record in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            ]
+        return [[line] for line in re.split(r"[\r\n]+", text)]
+    if separator not in text:
+        return []
+    lines = io.StringIO(text.replace("\ufeff", ""), newline="")
+    try:
+        return [record[:_MAX_COLUMNS] for record in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    except csv.Error:
+        return []
+
+
+def _columns(records: list[list[str]], find: Finder) -> list[_Column]:
+    """The columns that name images."""
     by_place: defaultdict[int, list[str]] = defaultdict(list)
     for record in records:
         for place, cell in enumerate(map(_tidy, record)):
             if cell:
                 by_place[place].append(cell)
-    columns = []
-    for _, cells in sorted(by_place.items()):
-        first = next((index for index, cell in enumerate(cells) if find(cell)), len(cells))
-        headings = [index for index, cell in enumerate(cells[:first]) if _HEADING.fullmatch(cell)]
-        start = headings[0] + 1 if headings else next((i for i, c in enumerate(cells) if has_image_suffix(c)), first)
-        start = min(start, first)
-        heading, cells = cells[start - 1] if start else "", cells[start:]
-        found = [file for cell in cells if (file := find(cell))]
-        if (named := sum(map(has_image_suffix, cells))) or found:
-            columns.append(_Column(heading, cells, len(found), named))
-    return columns
+    columns = (_column(cells, find) for _, cells in sorted(by_place.items()))
+    return [column for column in columns if column.found or column.named]
+
+
+def _column(cells: list[str], find: Finder) -> _Column:
+    """It starts below a known heading, or else at the first image. What stands above is a title."""
+    above = list(takewhile(lambda cell: not find(cell), cells))
+    start = next((index + 1 for index, cell in enumerate(above) if _HEADING.fullmatch(cell)), None)
+    if start is None:
+        start = next((index for index, cell in enumerate(above) if has_image_suffix(cell)), len(above))
+    heading, below = cells[start - 1] if start else "", cells[start:]
+    return _Column(heading, below, sum(bool(find(cell)) for cell in below), sum(map(has_image_suffix, below)))
+
+
+def _best_score(columns: list[_Column]) -> tuple[int, int]:
+    return max(((column.found, column.named) for column in columns), default=(0, 0))
 
 
 def _tidy(cell: str) -> str:
@@ -137,8 +148,8 @@ def _tidy(cell: str) -> str:
 def _choose(columns: list[_Column], name: str) -> _Column:
     """Where several columns name files, only a heading can say which holds the targets."""
     rivals = [column for column in columns if column.named] or columns
-    most = max((column.found, column.named) for column in rivals)
-    rivals = [c for c in rivals if (2 * c.found > most[0] if most[0] else 2 * c.named > most[1])]
+    found, named = _best_score(rivals)
+    rivals = [column for column in rivals if (column.found > found / 2 if found else column.named > named / 2)]
     headed = [column for column in rivals if _HEADING.fullmatch(column.heading)]
     for candidates in (rivals, headed):
         if len({tuple(column.cells) for column in candidates}) == 1:

@@ -85,17 +85,13 @@ class Output:
         self._rows[row.file] = row
         self._notes[row.file] = {"file": row.file, "stamp": self._stamps[row.file], "weight": row.weight}
         with self._explained():
-            # The note goes first: one without its row is harmless.
-            for path, line in (
-                (self._record, _line(self._notes[row.file])),
-                (self._path, FORMATS[self._suffix].line(row)),
-            ):
-                with path.open("ab") as file:
-                    file.write(line.encode(errors="backslashreplace"))
+            _append(self._record, _line(self._notes[row.file]))  # first: a note without its row is harmless
+            _append(self._path, FORMATS[self._suffix].line(row))
 
     def rewrite(self) -> None:
         """Rows of earlier runs over other targets stay, and come first."""
-        order = [file for file in self._rows if file not in self._stamps] + [f for f in self._stamps if f in self._rows]
+        order = [file for file in self._rows if file not in self._stamps]
+        order += [file for file in self._stamps if file in self._rows]
         with self._explained():
             _replace(self._path, encode((self._rows[file] for file in order), self._suffix))
             notes = (self._notes[file] for file in order if file in self._notes)
@@ -133,6 +129,11 @@ def _whole_lines(path: Path) -> str:
     """A crash can leave part of a line, or of a character."""
     data = path.read_bytes()
     return data[: data.rfind(b"\n") + 1].decode("utf-8-sig")
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("ab") as file:
+        file.write(line.encode(errors="backslashreplace"))
 
 
 def _replace(path: Path, data: bytes) -> None:

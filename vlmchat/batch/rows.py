@@ -50,9 +50,7 @@ class Csv:
                 raise ValueError(str(error)) from None
         if records and tuple(records[0]) != COLUMNS:
             raise ValueError("its columns differ")
-        return [
-            _row(*(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in r)) for r in records[1:]
-        ]
+        return [_row(*map(_unguarded, record)) for record in records[1:]]
 
 
 class JsonLines:
@@ -75,6 +73,11 @@ def encode(rows: Iterable[Row], suffix: str) -> bytes:
 
 def _quoted(text: str) -> str:
     return '"' + ("'" if _FORMULA.match(text) else "") + text.replace('"', '""') + '"'
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that `_quoted` added."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _row(file: str, answer: str, probability: str, finish_reason: str, error: str) -> Row:

@@ -6,18 +6,19 @@ import glob
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
 
-from vlmchat.batch.lists import MAX_LIST_BYTES, has_image_suffix, read_list
+from vlmchat.batch.lists import MAX_LIST_BYTES, Finder, has_image_suffix, read_list
 from vlmchat.errors import InputError
 from vlmchat.images import media_kind
 
 Tell = Callable[[str], None]
 
-_LIST_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".xlsx", ".xls", ".ods", ".numbers"}
+_LIST_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".lst", ".list"}
+_OTHER_TABLES = {".xlsx", ".xls", ".ods", ".numbers", ".jsonl"}  # taken for lists, to be refused as such
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -29,7 +30,8 @@ def find_targets(given: Sequence[str], tell: Tell) -> list[str]:
         if kind == "file":
             files += _in_order([str(path) for path in group])
         else:
-            files += [file for path in group for file in (_walk if kind == "folder" else _listed)(path, tell)]
+            for path in group:
+                files += _walk(path, tell) if kind == "folder" else _listed(path, tell)
     unique = list(dict.fromkeys(files))
     if len(unique) < len(files):
         tell(f"{len(files) - len(unique):,} of the targets were named twice or more. Each gets one row.")
@@ -62,8 +64,10 @@ def _expand(argument: str) -> list[Path]:
 def _kind(path: Path) -> str:
     if path.is_dir():
         return "folder"
-    piped = not path.is_file()
-    return "list" if piped or (path.suffix.lower() in _LIST_SUFFIXES and media_kind(path) != "image") else "file"
+    if not path.is_file():  # a pipe
+        return "list"
+    named_as_list = path.suffix.lower() in _LIST_SUFFIXES | _OTHER_TABLES
+    return "list" if named_as_list and media_kind(path) != "image" else "file"
 
 
 def _in_order(files: list[str]) -> list[str]:
@@ -72,10 +76,11 @@ def _in_order(files: list[str]) -> list[str]:
 
 
 def _walk(folder: Path, tell: Tell) -> list[str]:
+    def unreadable(error: OSError) -> None:
+        tell(f"{error.filename} cannot be read: {error.strerror}.")
+
     files, others = [], 0
-    for parent, folders, names in os.walk(
-        folder, onerror=lambda e: tell(f"{e.filename} cannot be read: {e.strerror}.")
-    ):
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if _is_image(path):
@@ -97,8 +102,19 @@ def _is_image(path: Path) -> bool:
         return False
 
 
-def _listed(path: Path, tell: Tell) -> Iterator[str]:
-    """Names are relative to the list's own folder, or else to the current one."""
+def _listed(path: Path, tell: Tell) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            listed = read_list(file.read(MAX_LIST_BYTES + 1), str(path), _finder(path.parent))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if others := listed.passed_over:
+        tell(f"Passed over {len(others):,} of the lines in {path}, as naming no image, such as {others[0][:60]!r}.")
+    return [file if os.path.exists(file) or "://" in file else str(path.parent / file) for file in listed.files]
+
+
+def _finder(home: Path) -> Finder:
+    """Finds names in `home`, or else in the current folder, also in another letter case or without their suffix."""
 
     @cache
     def entries(folder: Path) -> dict[str, list[str]]:
@@ -117,16 +133,9 @@ def _listed(path: Path, tell: Tell) -> Iterator[str]:
         return parent / names[0] if parent and len(names) == 1 else None
 
     def find(name: str) -> str | None:
-        if name.count("/") > 100:
+        if name.count("/") > 100:  # `locate` goes one call deeper for each
             return None
-        places = (locate(base / os.path.expanduser(name)) for base in (path.parent, Path()))
+        places = (locate(base / os.path.expanduser(name)) for base in (home, Path()))
         return next((str(place) for place in places if place and _is_image(place)), None)
 
-    try:
-        with path.open("rb") as file:
-            listed = read_list(file.read(MAX_LIST_BYTES + 1), str(path), find)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if others := listed.passed_over:
-        tell(f"Passed over {len(others):,} of the lines in {path}, as naming no image, such as {others[0][:60]!r}.")
-    return (file if os.path.exists(file) or "://" in file else str(path.parent / file) for file in listed.files)
+    return find
