@@ -1,5 +1,7 @@
+import errno
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -41,6 +43,24 @@ def test_over_budget_loads_nothing(run, backend, photo, monkeypatch):
     result = run("ask", "Hi", "-i", photo, "--detail", "4", "--max-tokens", "7500", "--json")
     assert result.status == 3 and "Show image 1 at detail 1" in result.err
     assert json.loads(result.out)["fits"] is False
+
+
+@pytest.mark.parametrize("command", ["budget", "ask", "batch"])
+def test_a_detail_that_the_backend_cannot_apply_is_dropped_and_said_once(run, backend, photo, command):
+    backend.unsupported = {"detail": "The server chooses."}
+    result = run(command, "Hi", *([] if command == "batch" else ["-i"]), photo, "--detail", "39")
+    assert (result.status, result.err.count("--detail is not applied. The server chooses.")) == (0, 1)
+    assert 39 not in [request.plan.images[0].ref.detail for request in backend.requests]
+
+
+def test_a_full_disk_under_standard_output_is_named(run, backend, monkeypatch, tmp_path):
+    def no_room(text):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with (tmp_path / "answer.txt").open("w") as file, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", SimpleNamespace(write=no_room, isatty=file.isatty, fileno=file.fileno))
+        result = run("ask", "Hi")
+    assert result.status == 1 and "The disk is full" in result.err
 
 
 def test_a_failure_while_answering(run, backend):

@@ -7,8 +7,8 @@ import io
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,11 @@ from vlmchat.batch.review import review
 from vlmchat.batch.rows import Csv, Row
 from vlmchat.batch.targets import find_targets
 from vlmchat.cli.options import add_model_options, add_prompt_options, sampling_from
-from vlmchat.cli.terminal import load_model, open_model, print_json, printable, say
+from vlmchat.cli.terminal import applicable_detail, load_model, open_model, print_json, printable, say
 from vlmchat.errors import GenerationError
 from vlmchat.images import read_picture
+
+Writer = Callable[[Row], None]
 
 _LOG_EVERY_S = 15  # between progress lines, where standard error is not a terminal
 _PROGRESS = "{percentage:3.0f}% {n_fmt}/{total_fmt} rows, {remaining} remaining, {rate_inv_fmt}"
@@ -47,23 +49,19 @@ def run(args: argparse.Namespace) -> int:
         check_name(args.output)
     choices = () if args.choices is None else parse_choices(args.choices)
     references = tuple(map(read_picture, args.images))
-    question = Question(args.prompt, references, choices, args.detail, args.system, sampling_from(args))
+    sampling = sampling_from(args)
     files = find_targets(args.targets, say)
-    with ExitStack() as stack:
-        job = Job(stack.enter_context(closing(open_model(args))), question)
+    with closing(open_model(args)) as model:
+        detail = applicable_detail(model, args.detail)
+        job = Job(model, Question(args.prompt, references, choices, detail, args.system, sampling))
         job.check()
         _say_notices(job)
-        rows: dict[str, Row] = {}
-        if args.output:
-            output = stack.enter_context(open_output(args.output, recipe(job, _model(args)), files, args.overwrite))
-            rows = {file: row for file in files if (row := output.row(file))}
-            if rows:
-                say(f"{len(rows):,} of {len(files):,} rows are already in {args.output}.")
         warnings = []
-        if len(rows) < len(files):
-            load_model(job.model)
-            _answer(job, files, rows, output.add if args.output else (lambda _: None) if args.json else _printer(files))
-            warnings = [notice.text for notice in review(job, list(rows.values()), threading.Event())]
+        with _destination(args, job, files) as (rows, write):
+            if len(rows) < len(files):
+                load_model(model)
+                _answer(job, files, rows, write)
+                warnings = [notice.text for notice in review(job, list(rows.values()), threading.Event())]
     for warning in warnings:
         say(f"Warning: {warning}")
     if args.json:
@@ -75,11 +73,24 @@ def _say_notices(job: Job) -> None:
     notices = [notice for picture in job.question.references for notice in picture.notices]
     for notice in (*notices, *job.budget().notices):
         say(notice.text)
-    if job.question.detail and (reason := job.model.backend.unsupported.get("detail")):
-        say(f"--detail is not applied. {reason}")
 
 
-def _answer(job: Job, files: Sequence[str], rows: dict[str, Row], write: Callable[[Row], None]) -> None:
+@contextmanager
+def _destination(args: argparse.Namespace, job: Job, files: Sequence[str]) -> Iterator[tuple[dict[str, Row], Writer]]:
+    """The rows that an earlier run left, and where each new one goes."""
+    if args.output:
+        with open_output(args.output, recipe(job, _model_identity(args)), files, args.overwrite) as output:
+            rows = {file: row for file in files if (row := output.row(file))}
+            if rows:
+                say(f"{len(rows):,} of {len(files):,} rows are already in {args.output}.")
+            yield rows, output.add
+    elif args.json:  # printed as a whole, at the end
+        yield {}, lambda row: None
+    else:
+        yield {}, _printer(files)
+
+
+def _answer(job: Job, files: Sequence[str], rows: dict[str, Row], write: Writer) -> None:
     missing = [file for file in files if file not in rows]
     live = sys.stderr.isatty()
     progress = tqdm(
@@ -105,23 +116,25 @@ def _answer(job: Job, files: Sequence[str], rows: dict[str, Row], write: Callabl
                 progress.refresh()
 
 
-def _printer(files: Sequence[str]) -> Callable[[Row], None]:
+def _printer(files: Sequence[str]) -> Writer:
     """Prints each row once those before it are out."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="")
     show = printable if sys.stdout.isatty() else str
     waiting, early = deque(files), {}
-    print(Csv.header.lstrip("\ufeff"), end="", flush=True)
+    header = Csv.header.lstrip("\ufeff")  # goes with the first row, so that a model that fails to load prints nothing
 
     def write(row: Row) -> None:
+        nonlocal header
         early[row.file] = row
         while waiting and waiting[0] in early:
-            print(show(Csv().line(early.pop(waiting.popleft()))), end="", flush=True)
+            print(header + show(Csv().line(early.pop(waiting.popleft()))), end="", flush=True)
+            header = ""
 
     return write
 
 
-def _model(args: argparse.Namespace) -> Any:
+def _model_identity(args: argparse.Namespace) -> Any:
     """What tells two models of one name apart: how they are run and, in a folder, their files."""
     folder = Path(args.model or "").expanduser()
     files = sorted(folder.iterdir()) if args.model and folder.is_dir() else []

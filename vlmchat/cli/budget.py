@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(as_json(budget) | ({} if shown is None else {"prompt": shown}))
     else:
-        print(printable("\n\n".join(filter(None, (shown, _table(budget), _verdict(budget))))))
+        print(printable("\n\n".join(filter(None, (shown, _table(budget), _verdict(budget))))), flush=True)
     return 0 if budget.fits else OverBudgetError.exit_status
 
 
@@ -63,7 +63,8 @@ def _table(budget: Budget) -> str:
         space = " " * (widths[column] - _width(cell))
         return cell + space if column < 2 else space + cell
 
-    return "\n".join("  ".join(padded(c, i) for i, c in enumerate(row) if widths[i]) for row in rows)
+    filled = [column for column, width in enumerate(widths) if width]
+    return "\n".join("  ".join(padded(row[column], column) for column in filled) for row in rows)
 
 
 def _width(text: str) -> int:

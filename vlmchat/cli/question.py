@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vlmchat.cli.options import sampling_from
-from vlmchat.cli.terminal import open_model, say
+from vlmchat.cli.terminal import applicable_detail, open_model, say
 from vlmchat.errors import InputError
 from vlmchat.prompt import MAX_TEXT, user_turn
 from vlmchat.types import Budget, ImageRef, Prompt, Sampling
@@ -34,18 +34,18 @@ def read_question(args: argparse.Namespace) -> Question:
     text = _standard_input() if args.prompt == "-" else args.prompt
     refs, pixels = [], {}
     for source in args.images:
-        if not isinstance(source, ImageRef):
+        if not isinstance(source, ImageRef):  # which `--size` gives, and which needs no decoder
             from vlmchat.images import read_picture
 
             picture = read_picture(source)
             for notice in picture.notices:
                 say(notice.text)
             source, pixels[picture.ref.digest] = picture.ref, picture.image
-        refs.append(replace(source, detail=args.detail))
+        refs.append(source)
     model = open_model(args)
-    if args.detail and refs and (reason := model.backend.unsupported.get("detail")):
-        say(f"--detail is not applied. {reason}")
-    budget = model.budget(Prompt((user_turn((), text, refs),), args.system), sampling.max_tokens)
+    detail = applicable_detail(model, args.detail) if refs else None
+    turn = user_turn((), text, [replace(ref, detail=detail) for ref in refs])
+    budget = model.budget(Prompt((turn,), args.system), sampling.max_tokens)
     for notice in budget.notices:
         if notice.blocks:
             raise InputError(notice.text)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from vlmchat.model import Model
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STEPS = 10  # lines that a stage takes in a log
+_STEPS = 10  # lines that a download takes in a log
 
 
 def prepare_streams() -> None:
@@ -49,6 +49,14 @@ def open_model(args: argparse.Namespace) -> Model:
     return model
 
 
+def applicable_detail(model: Model, detail: int | None) -> int | None:
+    """`--detail`, or auto where the model cannot apply it. That is said here, so no reply has to say it again."""
+    if detail and (reason := model.backend.unsupported.get("detail")):
+        say(f"--detail is not applied. {reason}")
+        return None
+    return detail
+
+
 def announce(model: Model) -> None:
     if model.reason:
         say(f"Using {model.name}. {model.reason} Choose another with --model.")
@@ -69,7 +77,7 @@ def load_model(model: Model, on_progress: OnProgress | None = None) -> None:
             return
         share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
         line = " ".join(filter(None, (progress.stage.capitalize(), model.name, share, progress.detail)))
-        step = progress.stage, int((progress.fraction or 0) * (_STEPS if progress.stage == "downloading" else 0))
+        step = int((progress.fraction or 0) * _STEPS) if progress.stage == "downloading" else progress.stage
         if live:
             _overwrite(printable(line))
         elif step != last:
