@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,24 @@ AWKWARD = [
     'a,"b";=1\r\n龘\u2028',
     "",
 ]
+STUCK_AT_THE_FOURTH = """
+import os, sys, threading
+from tests.batch.conftest import target_colour
+from tests.fixtures.formats import tiny_prompter
+from tests.scripted import scripted_model
+from vlmchat.cli import batch, main
+
+def script(request):
+    shade = target_colour(request)[0]
+    if shade == 4:
+        print("stuck", flush=True)
+        threading.Event().wait()
+    return f"shade {shade}"
+
+os.chdir(sys.argv[1])
+batch.open_model = lambda args: scripted_model(tiny_prompter(), script)
+main(["batch", "Which shade?", "photos", "-o", "out.csv"])
+"""
 
 
 def test_no_cell_is_a_formula_and_reading_gives_the_text_back():
@@ -52,6 +72,17 @@ def test_a_file_cut_at_any_byte_is_finished_to_the_same_bytes(batch, name):
         asked.append(len(batch.backend.requests))
     assert asked == sorted(asked, reverse=True)
     assert {1, 2} <= set(asked)
+
+
+def test_a_killed_run_is_finished_by_the_same_command(batch):
+    command = [sys.executable, "-c", STUCK_AT_THE_FOURTH, Path.cwd()]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE) as process:
+        stuck = process.stdout.readline()
+        process.kill()
+    assert stuck and 0 < (kept := len(read_csv("out.csv"))) < 6
+    assert batch.run("photos", "-o", "out.csv") == 0
+    assert f"{kept} of 6 rows are already" in batch.err and len(batch.backend.requests) == 6 - kept
+    assert [row["answer"] for row in read_csv("out.csv")] == [f"shade {shade}" for shade in range(1, 7)]
 
 
 def test_rows_are_on_disk_as_they_finish(batch):

@@ -1,13 +1,11 @@
-import subprocess
-import sys
 import threading
-import time
 
 import pytest
 
 from tests.batch.conftest import paint, read_csv
 from vlmchat import Chat
 from vlmchat.batch.job import Job, Question
+from vlmchat.cli import main
 from vlmchat.images import read_picture
 
 pytestmark = pytest.mark.weights
@@ -22,18 +20,12 @@ def photos(tmp_path_factory):
     return str(paint(folder / "reference.png", "red")), files
 
 
-def test_killed_and_resumed_each_row_is_right_and_equals_the_question_asked_alone(smolvlm, photos, tmp_path):
+def test_each_row_is_right_and_equals_the_question_asked_alone(smolvlm, photos, tmp_path, monkeypatch):
     reference, files = photos
     output = tmp_path / "out.csv"
-    command = [sys.executable, "-m", "vlmchat", "batch", QUESTION, *files, "--reference", reference, "-o", output]
-    command += ["--model", smolvlm.name, "--device", "cpu", "--max-tokens", "8"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (output.exists() and read_csv(output)):
-            time.sleep(0.02)
-        process.kill()
-    assert 0 < (kept := len(read_csv(output))) < len(files)
-    resumed = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert f"{kept} of 3 rows are already" in resumed.stderr
+    monkeypatch.setattr("vlmchat.cli.batch.open_model", lambda args: smolvlm)
+    monkeypatch.setattr(smolvlm, "close", lambda: None)
+    assert main(["batch", QUESTION, *files, "--reference", reference, "-o", str(output), "--max-tokens", "8"]) == 0
     for row, file, colour in zip(read_csv(output), files, COLOURS, strict=True):
         assert (row["file"], row["answer"]) == (file, Chat(smolvlm).ask(QUESTION, [reference, file], max_tokens=8).text)
         assert colour in row["answer"].lower()
