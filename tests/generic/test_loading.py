@@ -119,6 +119,7 @@ def test_nf4_packs_the_decoder_alone_and_computes_with_those_weights(folder_of, 
     network = small.backend._model
     packed = {name: module for name, module in network.named_modules() if isinstance(module, bnb.nn.Linear4bit)}
     assert packed and all("language_model.layers" in name for name in packed)
+    assert {module.out_features % 32 for module in packed.values()} == {0}  # others fail on a CPU with AVX-512 bfloat16
     assert {module.weight.device.type for module in packed.values()} == {device}
     held = sum(parameter.nbytes for parameter in network.parameters())
     assert loading.weight_bytes(network.config, torch.float32, True) == pytest.approx(held, rel=0.02)

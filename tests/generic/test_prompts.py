@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from tests.generic.conftest import noise, open_generic
-from vlmchat.backends.generic.template import BREAK
+from vlmchat.backends.generic.template import BREAK, Template
 from vlmchat.chat import Chat
 from vlmchat.errors import InputError
 from vlmchat.images import read_picture
@@ -75,6 +75,12 @@ def test_typed_control_tokens_stay_text(model):
     assert [t for t in typed.token_ids if t in controls] == [t for t in plain.token_ids if t in controls]
     assert CONTROLS in model.prompter.show(typed)
     assert chat.ask(CONTROLS, [image], max_tokens=1).prompt_tokens == typed.prompt_tokens
+
+
+def test_a_token_that_the_processor_lacks_is_no_control(folder_of):
+    processor = transformers.AutoProcessor.from_pretrained(folder_of("llava"))
+    processor.video_token = None
+    assert Template(processor, lambda _: ("", "")).as_text("None of them") == "None of them"
 
 
 def test_system_text_reaches_a_model_with_or_without_a_system_turn(model):

@@ -8,11 +8,19 @@ from skimage import data
 
 from tests.conftest import SMOLVLM_256M
 from tests.generic.conftest import open_generic
+from tests.generic.remembering import remember_tiles
 from vlmchat.chat import Chat
 from vlmchat.images import read_picture
 
 pytestmark = pytest.mark.weights
 CAT, COFFEE = Image.fromarray(data.chelsea()), Image.fromarray(data.coffee())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def remembering():
+    with pytest.MonkeyPatch.context() as patch:
+        remember_tiles(patch.setattr)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ from vlmchat.backends.generic.scoring import score_choices
 from vlmchat.backends.generic.turns import Stopped, Turns
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.engine.failures import explain, is_out_of_memory
+from vlmchat.engine.placement import place
 from vlmchat.errors import LoadError
 from vlmchat.families.base import Family
 from vlmchat.hardware import Machine
@@ -108,16 +109,16 @@ class GenericBackend(Backend):
         return Headroom(estimate.cache + estimate.working, spare) if spare > 0 else None  # else it spans devices
 
     def describe(self) -> dict[str, str]:
+        stored = (self._checkpoint.quantization or {}).get("quant_method", "unquantized")
         facts = {
             "backend": "generic",
             "device": self._machine.name,
-            "dtype": str(loading.choose_dtype(self._machine, self._settings)).removeprefix("torch."),
-            "weights": self._settings.quantize
-            or (self._checkpoint.quantization or {}).get("quant_method", "unquantized"),
+            "dtype": str(place(self._machine, self._settings).dtype).removeprefix("torch."),
+            "weights": self._settings.quantize or stored,
             "kernels": "transformers' own, because the generic backend runs its generate",
         }
         if places := getattr(self._model, "hf_device_map", None):
-            facts["placement"] = ", ".join(sorted({str(place) for place in places.values()}))
+            facts["placement"] = ", ".join(sorted(set(map(str, places.values()))))
         return facts
 
     def close(self) -> None:
@@ -129,9 +130,11 @@ class GenericBackend(Backend):
     @contextmanager
     def _turn(self, request: Request, abandoned: threading.Event) -> Iterator[None]:
         """Have the model, and turn whatever it raises into an error of ours."""
-        with self._turns.take(
-            request.background, lambda: request.cancel.is_set() or abandoned.is_set() or self._closed
-        ):
+
+        def unwanted() -> bool:
+            return request.cancel.is_set() or abandoned.is_set() or self._closed
+
+        with self._turns.take(request.background, unwanted):
             try:
                 yield
             except Stopped:

@@ -88,15 +88,10 @@ def check_quantization(checkpoint: Checkpoint, settings: Settings) -> None:
         )
 
 
-def choose_dtype(machine: Machine, settings: Settings) -> torch.dtype:
-    return place(machine, settings).dtype
-
-
 def check_memory(
     checkpoint: Checkpoint, family: Family | None, config: Any, machine: Machine, settings: Settings, context: int
 ) -> None:
     """accelerate fills every GPU and then main memory, so all of it counts. NF4 has to stay on the GPUs."""
-    dtype = choose_dtype(machine, settings)
     if machine.kind == "cuda" and not machine.zero_gpu:
         spare = [torch.cuda.mem_get_info(index)[0] for index in range(1, torch.cuda.device_count())]
         spare += [] if settings.quantize else [detect("cpu").free_memory]
@@ -106,9 +101,10 @@ def check_memory(
             free_memory=machine.free_memory + sum(spare),
             total_memory=machine.total_memory + sum(spare),
         )
-    weights = (
-        checkpoint.weight_bytes() if checkpoint.quantization else weight_bytes(config, dtype, bool(settings.quantize))
-    )
+    if checkpoint.quantization:
+        weights = checkpoint.weight_bytes()
+    else:
+        weights = weight_bytes(config, place(machine, settings).dtype, nf4=bool(settings.quantize))
     memory.check(checkpoint, family, machine, settings, context, weights)
 
 
@@ -116,13 +112,13 @@ def weight_bytes(config: Any, dtype: torch.dtype, nf4: bool) -> int:
     """What the weights take once loaded, counted on a model without storage."""
     model = _skeleton(config)
     total = sum(parameter.numel() for parameter in model.parameters())
-    packed = sum(linear.weight.numel() for linear in _decoder_linears(model)) if nf4 else 0
+    packed = sum(linear.weight.numel() for linear in _packable(model)) if nf4 else 0
     return int((total - packed) * dtype.itemsize + packed * _NF4_BYTES)
 
 
 def load_model(name: str, folder: Path, config: Any, machine: Machine, settings: Settings) -> Any:
     """Weights go from the files to their device a tensor at a time, and NF4 packs each on the way."""
-    dtype = choose_dtype(machine, settings)
+    dtype = place(machine, settings).dtype
     disable_progress_bar()  # progress is the caller's to show
     options = {"quantization_config": _nf4(config, dtype)} if settings.quantize else {}
     model, report = AutoModelForImageTextToText.from_pretrained(
@@ -143,7 +139,7 @@ def load_model(name: str, folder: Path, config: Any, machine: Machine, settings:
 def _nf4(config: Any, dtype: torch.dtype) -> Any:
     """Only the decoder's layers are packed. The tower, the projector and the head lose too much in 4 bits."""
     model = _skeleton(config)
-    packed = set(_decoder_linears(model))
+    packed = set(_packable(model))
     kept = [
         name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear) and module not in packed
     ]
@@ -157,6 +153,8 @@ def _skeleton(config: Any) -> Any:
         return AutoModelForImageTextToText.from_config(config)
 
 
-def _decoder_linears(model: Any) -> list[torch.nn.Linear]:
+def _packable(model: Any) -> list[torch.nn.Linear]:
+    """The decoder's linears, but for odd shapes such as narrow gates, on which bitsandbytes' CPU kernel fails."""
     head = model.get_output_embeddings()
-    return [m for m in model.get_decoder().modules() if isinstance(m, torch.nn.Linear) and m is not head]
+    linears = (m for m in model.get_decoder().modules() if isinstance(m, torch.nn.Linear) and m is not head)
+    return [linear for linear in linears if linear.out_features % 32 == linear.in_features % 64 == 0]

@@ -110,11 +110,10 @@ class ProcessorPrompter(Prompter):
     def _expand(self, size: Size) -> tuple[str, int]:
         """The text that the processor writes for a picture, and how many of its tokens receive features."""
         try:
-            ids = self._process(self.template.placeholder, [Image.new("RGB", size)], whole=False)["input_ids"][
-                0
-            ].tolist()
+            inputs = self._process(self.template.placeholder, [Image.new("RGB", size)], whole=False)
         except (ValueError, ZeroDivisionError, RuntimeError) as error:
             raise InputError(f"The model cannot take a picture of {size[0]} x {size[1]}: {error}. Crop it.") from None
+        ids = inputs["input_ids"][0].tolist()
         return self._decode(ids), ids.count(self.image_token_id) or len(ids)
 
     def _expanded_ids(self, text: str, sizes: tuple[Size, ...]) -> tuple[int, ...]:

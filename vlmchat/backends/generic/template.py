@@ -35,7 +35,8 @@ class Template:
         self._keeps_order = self.placeholder in between
         self._has_system = self._writes_system()
         controls = {token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special}
-        controls |= {self.placeholder, *(str(getattr(processor, f"{kind}_token", "")) for kind in ("video", "audio"))}
+        controls.add(self.placeholder)
+        controls.update(str(getattr(processor, name, None) or "") for name in ("video_token", "audio_token"))
         starts = "|".join(re.escape(control) for control in sorted(controls) if len(control) > 1)
         self._control_start = re.compile(f"(?=(?:{starts})).", re.DOTALL)
 
