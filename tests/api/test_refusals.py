@@ -10,14 +10,12 @@ import httpx
 import openai
 import pytest
 from PIL import Image
+from pydantic import ValidationError
 
-from tests.api.conftest import KEY, image_part, serving, until, user
+from tests.api.serving import KEY, image_part, serving, until, url_part, user
 from vlmchat.api.endpoints import MAX_REQUESTS
+from vlmchat.api.schema import ChatRequest
 from vlmchat.errors import LoadError, OutOfMemoryError
-
-
-def url_part(url):
-    return {"type": "image_url", "image_url": {"url": url}}
 
 
 @pytest.mark.parametrize(
@@ -124,18 +122,26 @@ def test_logs_hold_no_prompt_image_or_key(served, caplog):
     assert not any(text in caplog.text for text in ("my secret", KEY, part["image_url"]["url"][-40:], "A reply"))
 
 
-def test_limits(served, monkeypatch):
-    def status(**request):
-        return served.http.post("/chat/completions", **request).status_code
+def test_validation_stops_at_the_first_of_many_errors():
+    """Each error takes 600 bytes, and a body can hold a million."""
+    unknown = dict.fromkeys("abc", 1)
+    with pytest.raises(ValidationError) as refusal:
+        ChatRequest.model_validate({"messages": [{"role": "user", "content": [0] * 3}] * 3, **unknown})
+    assert [error["loc"] for error in refusal.value.errors()] == [("messages", 0, "content", 0), ("a",)]
 
-    assert status(json={"messages": [user(*[image_part()] * 257)]}) == 413
-    assert status(json={"messages": [user("x" * 300_000)] * 4}) == 413
-    assert status(content=b"[" + b"[]," * 600_000 + b"[]]") == 413
+
+def test_too_many_pixels_are_refused_before_any_is_decoded(served, monkeypatch):
     monkeypatch.setattr("vlmchat.api.turn.MAX_REQUEST_PIXELS", 5000)
-    assert status(json={"messages": [user(image_part(), image_part())]}) == 413
-    monkeypatch.setattr("vlmchat.api.endpoints.MAX_BODY", 1000)
-    assert status(content=b" " * 1001) == status(content=iter([b" " * 600] * 2)) == 413
-    assert not served.backend.requests
+    monkeypatch.delattr("vlmchat.api.images.read_picture")
+    with pytest.raises(openai.APIStatusError, match="6,144 pixels") as refusal:
+        served.ask(user(image_part(), image_part()))
+    assert refusal.value.code == "request_too_large"
+
+
+def test_a_body_of_no_stated_length_is_counted(served, monkeypatch):
+    monkeypatch.setattr("vlmchat.hosting.bodies.MAX_API_BYTES", 1000)
+    response = served.http.post("/chat/completions", content=iter([b" " * 600] * 2))
+    assert (response.status_code, response.json()["error"]["code"]) == (413, "request_too_large")
 
 
 def test_too_many_callers_are_told_to_wait_and_places_come_back(served):

@@ -1,11 +1,18 @@
 """The official client against our server."""
 
-import httpx
+import base64
+import json
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import quote
+
 import openai
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from PIL import Image
 
-from tests.api.conftest import KEY, image_part, serving, until, user
+from tests.api.serving import image_part, serving, until, url_part, user
+from tests.images.made import encoded, quarters
 from vlmchat import Chat
 from vlmchat.errors import GenerationError
 from vlmchat.types import Delta, Sampling
@@ -73,8 +80,23 @@ def test_images_are_numbered_across_turns_and_keep_their_place(served):
     assert colours == {1: (255, 0, 0), 2: (0, 255, 0), 3: (0, 0, 255)}
 
 
+def test_a_callers_own_labels_are_not_doubled_and_give_the_numbers(served):
+    served.ask(user("Image 2:", image_part(), "\nPicture 5: ", image_part("blue"), "\nWhich is red?"))
+    [message] = served.backend.requests[-1].plan.prompt.messages
+    assert ([image.number for image in message.images], message.text) == ([2, 5], "Which is red?")
+
+
+def test_base64_may_be_wrapped_escaped_unpadded_or_url_safe(served):
+    file = encoded(quarters(), "PNG") + b"\xfb\xff\xff" * 2
+    plain = base64.b64encode(file).decode()
+    spellings = [base64.encodebytes(file).decode(), base64.urlsafe_b64encode(file).decode().rstrip("=")]
+    spellings += [quote(spellings[0], safe=""), plain.replace("/", "%2f")]
+    served.ask(user(*(url_part(f"data:image/png;base64,{text}") for text in (plain, *spellings))))
+    assert len({ref.digest for ref in served.backend.requests[0].plan.prompt.images}) == 1
+
+
 def test_images_that_are_not_kept_decoded_are_the_same(served, monkeypatch):
-    monkeypatch.setattr("vlmchat.api.turn._KEPT_PIXELS", 0)
+    monkeypatch.setattr("vlmchat.api.images._KEPT_PIXELS", 0)
     served.ask(user(image_part("blue")))
     request = served.backend.requests[0]
     assert request.pixels(request.plan.images[0].ref.digest).getcolors() == [(64 * 48, (0, 0, 255))]
@@ -106,14 +128,10 @@ def test_a_failure_in_mid_stream_keeps_the_text_and_raises(served):
 @pytest.mark.parametrize(("stream", "delay"), [(True, 0.05), (True, 600), (False, 0.05)])
 def test_a_disconnect_cancels(served, stream, delay):
     served.backend.script, served.backend.delay = " ".join(map(str, range(2000))), delay
-    body = {"messages": [user("Count")], "stream": stream}
-    headers = {"Authorization": f"Bearer {KEY}"}
-    with httpx.Client(headers=headers, timeout=httpx.Timeout(10, read=0.5)) as client:
-        try:
-            with client.stream("POST", f"{served.url}/chat/completions", json=body) as response:
-                next(response.iter_lines())
-        except httpx.ReadTimeout:
-            pass
+    body = json.dumps({"messages": [user("Count")], "stream": stream})
+    with closing(HTTPConnection(served.http.base_url.host, served.http.base_url.port)) as connection:
+        connection.request("POST", "/v1/chat/completions", body, served.http.headers)
+        until(lambda: served.backend.running and (served.backend.emitted or delay > 1))
     until(lambda: served.backend.requests and not served.backend.running)
     assert served.backend.requests[0].cancel.is_set()
     assert served.backend.emitted < 300
@@ -121,8 +139,6 @@ def test_a_disconnect_cancels(served, stream, delay):
 
 @pytest.mark.weights
 def test_real_weights_answer_as_they_do_in_a_chat(smolvlm):
-    from PIL import Image
-
     question = "What color is Image 2? Answer briefly."
     messages = [user(image_part("red", detail="low"), image_part("blue", detail="low"), question)]
     with serving(lambda: smolvlm) as url, openai.OpenAI(base_url=url, api_key="none") as client:
@@ -132,9 +148,3 @@ def test_real_weights_answer_as_they_do_in_a_chat(smolvlm):
     assert "blue" in alone.text.lower()
     assert reply.choices[0].message.content == "".join(c.choices[0].delta.content or "" for c in chunks) == alone.text
     assert reply.usage.prompt_tokens == alone.prompt_tokens
-
-
-def test_a_callers_own_labels_are_not_doubled_and_give_the_numbers(served):
-    served.ask(user("Image 2:", image_part(), "\nPicture 5: ", image_part("blue"), "\nWhich is red?"))
-    [message] = served.backend.requests[-1].plan.prompt.messages
-    assert ([image.number for image in message.images], message.text) == ([2, 5], "Which is red?")

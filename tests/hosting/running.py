@@ -61,8 +61,8 @@ class Server:
 
 class Visitor(httpx.Client):
     def __init__(self, server, **options):
-        options = {"auth": server.auth, "timeout": PATIENCE, "trust_env": False, "verify": False} | options
-        super().__init__(base_url=f"{server.url}/ui/", **options)
+        usual = {"base_url": f"{server.url}/ui/", "auth": server.auth, "timeout": PATIENCE}
+        super().__init__(trust_env=False, verify=False, **usual | options)  # no time goes on loading certificates
 
     def attach(self, data, name="picture.png", number=1):
         answer = self.post("images", params={"name": name}, content=data).raise_for_status().json()
@@ -75,9 +75,8 @@ class Visitor(httpx.Client):
         """Yield the events of a reply. A refusal is one event with an `error`. Closing this disconnects."""
         after = self.messages(chat)[-1]["id"] if chat else None
         draft = {"text": text, "images": list(images), "editing": editing}
-        with self.stream(
-            "POST", "send", json={"chat": chat, "after": after, "draft": draft, "settings": settings}
-        ) as sent:
+        body = {"chat": chat, "after": after, "draft": draft, "settings": settings}
+        with self.stream("POST", "send", json=body) as sent:
             yield from (json.loads(line) for line in sent.iter_lines() if line)
 
     def ask(self, *arguments, **options):

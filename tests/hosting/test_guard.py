@@ -75,10 +75,8 @@ def test_visitors_are_told_apart_by_a_cookie_that_is_not_stored():
     assert first.get("/").json()["owner"] == owner != second.get("/").json()["owner"]
     assert first.cookies["vlmchat_visitor"] not in owner
     for claim in ("local", owner, owner.partition(":")[2]):
-        assert client("0.0.0.0").get("/", headers={"cookie": f"vlmchat_visitor={claim}"}).json()["owner"] not in (
-            "local",
-            owner,
-        )
+        claimed = client("0.0.0.0").get("/", headers={"cookie": f"vlmchat_visitor={claim}"})
+        assert claimed.json()["owner"] not in ("local", owner)
 
 
 def test_a_space_may_be_framed_by_the_hub_only(monkeypatch):
@@ -101,7 +99,8 @@ def test_logins():
 
 
 def test_logins_leave_the_api_to_its_key_and_never_open():
-    assert "--api-key" in client(auth=["a:b"]).get("/v1/models").json()["error"]["message"]
+    error = client(auth=["a:b"]).get("/v1/models").json()["error"]
+    assert error["code"] == "invalid_api_key" and "--api-key" in error["message"]
     assert client(auth=["a:b"], api_key="key").get("/v1/models").json()["owner"] is None
 
 
@@ -131,14 +130,16 @@ def test_gradios_file_routes_are_closed(path):
     assert client().get(f"/gradio_api/{path}").status_code == 404
 
 
-def post(app, path, chunks, **headers):
+def post(app, path, chunks, stalls=False, **headers):
     """The status, and how many chunks of 1 MiB were taken. The body is never held whole."""
     taken, sent = 0, []
 
     async def receive():
         nonlocal taken
+        if stalls and taken == chunks:
+            await asyncio.sleep(30)
         taken += 1
-        return {"type": "http.request", "body": bytes(2**20), "more_body": taken < chunks}
+        return {"type": "http.request", "body": bytes(2**20), "more_body": stalls or taken < chunks}
 
     async def send(message):
         sent.append(message)
@@ -156,7 +157,17 @@ def test_a_body_past_the_limit_is_not_read(monkeypatch):
     app = guarded()
     assert post(app, "/ui/upload", 9999, content_length=str(201 * 2**20)) == (413, 0)
     assert post(app, "/ui/send", 9999, content_type="application/json") == (413, 9)
+    assert post(app, "/v1/budget", 9999, content_length=str(65 * 2**20)) == (413, 0)
     assert post(app, "/gradio_api/queue/join", 9999, content_length="1") == (413, 9)
     monkeypatch.setattr(bodies, "MAX_BYTES_IN_FLIGHT", 12 * 2**20)
     assert post(app, "/ui/upload", 20) == (503, 13)
     assert post(app, "/ui/upload", 12) == (200, 12)
+
+
+@pytest.mark.parametrize("path", ["/ui/upload", "/v1/budget"])
+def test_a_body_that_stops_arriving_gives_its_room_back(monkeypatch, path):
+    app = guarded()
+    monkeypatch.setattr(bodies, "BODY_PATIENCE_S", 0.01)
+    monkeypatch.setattr(bodies, "MAX_BYTES_IN_FLIGHT", 12 * 2**20)
+    assert post(app, path, 10, stalls=True) == (408, 10)
+    assert post(app, path, 12) == (200, 12)

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tests.api.conftest import serving
+from tests.api.serving import serving
 from tests.fixtures.checkpoints import picture, tiny_checkpoint
 from vlmchat import Chat
 from vlmchat.model import Model

@@ -27,11 +27,10 @@ from vlmchat.budget import as_json
 from vlmchat.model import Model
 from vlmchat.types import Delta, Done
 
-MAX_BODY = 64 * 2**20  # bytes
 MAX_REQUESTS = 32  # being read, waiting or answered
-BODY_PATIENCE_S = 30  # of silence while a body is being sent
 
 T = TypeVar("T")
+Event = Delta | Done | Exception
 Handler = Callable[[Request, Send], Awaitable[None]]
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -122,7 +121,7 @@ class _Api:
         model = await self._in_thread(self._current_model)
         turn = await self._in_thread(prepare, asked, model)
         loop, cancel = asyncio.get_running_loop(), threading.Event()
-        events: asyncio.Queue[Delta | Done | Exception] = asyncio.Queue()
+        events: asyncio.Queue[Event] = asyncio.Queue()
         watcher = asyncio.create_task(_cancel_on_disconnect(request, cancel))
         self._in_thread(_answer, model, turn, cancel, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
         try:
@@ -150,7 +149,7 @@ class _Api:
         return asyncio.get_running_loop().run_in_executor(self._threads, lambda: run(work, *arguments))
 
 
-def _answer(model: Model, turn: Turn, cancel: threading.Event, emit: Callable[[Any], object]) -> None:
+def _answer(model: Model, turn: Turn, cancel: threading.Event, emit: Callable[[Event], object]) -> None:
     """Emit deltas, then a `Done` or an exception."""
     try:
         with closing(model.stream(turn.budget, turn.sampling, turn.pixels, cancel)) as events:
@@ -166,11 +165,7 @@ def _answer(model: Model, turn: Turn, cancel: threading.Event, emit: Callable[[A
 
 
 async def _stream(
-    send: Send,
-    completion: Completion,
-    event: Delta | Done | Exception,
-    events: asyncio.Queue[Delta | Done | Exception],
-    with_usage: bool,
+    send: Send, completion: Completion, event: Event, events: asyncio.Queue[Event], with_usage: bool
 ) -> None:
     async def data(line: str) -> None:
         await send({"type": "http.response.body", "body": f"data: {line}\n\n".encode(), "more_body": True})
@@ -196,22 +191,9 @@ async def _cancel_on_disconnect(request: Request, cancel: threading.Event) -> No
     cancel.set()
 
 
-async def _read_body(request: Request) -> bytearray:
-    message = f"The request is over the limit of {MAX_BODY // 2**20} MiB. Send fewer or smaller images."
-    too_large = ApiError(message, None, "request_too_large", 413)
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    pieces = request.stream()
-    try:
-        while (piece := await asyncio.wait_for(anext(pieces, None), BODY_PATIENCE_S)) is not None:
-            body += piece
-            if len(body) > MAX_BODY:
-                raise too_large
-    except TimeoutError:
-        raise ApiError("The body stopped arriving. Send the request again.", None, "request_timeout", 408) from None
-    return body
+async def _read_body(request: Request) -> bytes:
+    """`hosting.bodies` bounds it. `Request.body` would keep a copy until the reply ends."""
+    return b"".join([piece async for piece in request.stream()])
 
 
 async def _send_json(

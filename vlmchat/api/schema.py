@@ -34,14 +34,20 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 
 
 class _Strict(BaseModel):
+    """Only the first error is reported, so lists stop at theirs: a million errors would take 600 MB."""
+
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _without_neutral(cls, fields: Any) -> Any:
+    def _fields_to_check(cls, fields: Any) -> Any:
+        """Without those that ask for nothing, and with the first unknown one only."""
         if not isinstance(fields, dict):
             return fields
-        return {name: v for name, v in fields.items() if v is not None and v not in _NEUTRAL.get(name, ())}
+        known = cls.model_fields
+        asking = [name for name, value in fields.items() if value is not None and value not in _NEUTRAL.get(name, ())]
+        unknown = [name for name in asking if name not in known]
+        return {name: fields[name] for name in asking if name in known or name == unknown[0]}
 
 
 class TextPart(_Strict):
@@ -64,9 +70,12 @@ class ImagePart(_Strict):
         return {"url": value} if isinstance(value, str) else value
 
 
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
 class ChatMessage(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[Annotated[TextPart | ImagePart, Field(discriminator="type")]] = Field(max_length=MAX_PARTS)
+    content: list[Part] = Field(max_length=MAX_PARTS, fail_fast=True)
 
     @field_validator("content", mode="before")
     @classmethod
@@ -79,7 +88,7 @@ class StreamOptions(_Strict):
 
 
 class ChatRequest(_Strict):
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     model: str = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -104,7 +113,7 @@ class ChatRequest(_Strict):
         return [value] if isinstance(value, str) else value
 
 
-def parse(body: bytes | bytearray) -> ChatRequest:
+def parse(body: bytes) -> ChatRequest:
     if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
         raise ApiError(f"The body has over {MAX_VALUES:,} JSON values. Send less.", None, "request_too_large", 413)
     try:
@@ -133,6 +142,6 @@ def _refusal(kind: str, place: tuple[int | str, ...], reason: str) -> ApiError:
         return ApiError(f"{param} is required.", param, "missing_required_parameter")
     if kind == "union_tag_invalid":
         reason = 'A part must have the type "text" or "image_url"'
-    if kind == "model_type":
+    if kind in ("model_type", "model_attributes_type"):
         reason = "Input should be an object"
     return ApiError(f"{param or 'The body'}: {reason}.", param or None)

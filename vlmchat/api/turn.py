@@ -1,33 +1,24 @@
-"""From a chat request to a priced prompt. Images come only from the request's own bytes."""
+"""From a chat request to a priced prompt."""
 
 from __future__ import annotations
 
-import base64
 import re
-import threading
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
-from typing import Any
-from urllib.parse import unquote
-
-from PIL.Image import Image
 
 from vlmchat.api.failures import ApiError
+from vlmchat.api.images import RequestImages, stated_pixels
 from vlmchat.api.schema import ChatMessage, ChatRequest, ImagePart, TextPart
 from vlmchat.errors import InputError
-from vlmchat.images import read_picture
 from vlmchat.model import Model
 from vlmchat.prompt import MAX_IMAGES
-from vlmchat.types import Budget, ImageRef, Message, Notice, PixelSource, Prompt, Sampling
+from vlmchat.types import Budget, ImageRef, Message, PixelSource, Prompt, Sampling
 
 ANY_MODEL = "vlmchat"  # names whichever model is loaded
 MAX_REQUEST_TEXT = 1_000_000  # characters in all messages
 MAX_REQUEST_PIXELS = 600_000_000  # in all images: fifty 12-megapixel photos
-_KEPT_PIXELS = 30_000_000  # images past this are decoded again when the model needs them
 
 _LABEL = re.compile(r"(?:^|\n)(?:Image|Picture)[ -]([0-9]{1,4}): ?\Z")
-
-_decoding = threading.Semaphore(2)  # so that many callers' large images are not all in memory at once
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def prepare(request: ChatRequest, model: Model) -> Turn:
     check_name(model, request.model)
     _check_size(request)
     sampling = _sampling(request)
-    images = _Images(model)
+    images = RequestImages(model)
     prompt = _prompt(request.messages, images, model)
     budget = model.budget(prompt, sampling.max_tokens)
     room = model.context - budget.prompt_tokens
@@ -57,63 +48,12 @@ def prepare(request: ChatRequest, model: Model) -> Turn:
     return Turn(replace(budget, notices=images.notices + budget.notices), sampling, images.pixels)
 
 
-class _Images:
-    """One request's images, numbered in the order they come, or by the caller's own rising labels."""
-
-    def __init__(self, model: Model) -> None:
-        self.notices: list[Notice] = []
-        self._model = model
-        self._sources: dict[str, Image | bytes] = {}
-        self.last_number = self._area = 0
-
-    def add(self, part: ImagePart, param: str, number: int | None = None) -> ImageRef:
-        self.last_number = number or self.last_number + 1
-        detail = self._detail(part.image_url.detail, f"{param}.image_url.detail")
-        data = _data(part.image_url.url, f"{param}.image_url.url")
-        try:
-            with _decoding:
-                picture = read_picture(data, f"image {self.last_number}")
-        except InputError as error:
-            raise ApiError(str(error), f"{param}.image_url.url", "invalid_image") from None
-        self._area += picture.ref.width * picture.ref.height
-        if self._area > MAX_REQUEST_PIXELS:
-            message = f"The images have over {MAX_REQUEST_PIXELS:,} pixels in all. Send fewer or smaller ones."
-            raise ApiError(message, "messages", "request_too_large", 413)
-        self._sources.setdefault(picture.ref.digest, picture.image if self._area <= _KEPT_PIXELS else data)
-        self.notices += picture.notices
-        return replace(picture.ref, number=self.last_number, detail=detail)
-
-    def pixels(self, digest: str) -> Image:
-        source = self._sources[digest]
-        return read_picture(source).image if isinstance(source, bytes) else source
-
-    def _detail(self, value: Any, param: str) -> int | None:
-        prompter = self._model.prompter
-        if value == "auto":
-            return None
-        if reason := self._model.backend.unsupported.get("detail"):
-            raise ApiError(f"detail is not available: {reason}", param, "unsupported_parameter")
-        if value in ("low", "high"):
-            return prompter.details[0 if value == "low" else -1]
-        if type(value) is not int or not 1 <= value <= prompter.max_detail:
-            raise ApiError(f'detail must be "auto", "low", "high" or a number from 1 to {prompter.max_detail}.', param)
-        return value
-
-
-def _prompt(sent: list[ChatMessage], images: _Images, model: Model) -> Prompt:
+def _prompt(sent: list[ChatMessage], images: RequestImages, model: Model) -> Prompt:
     system: list[str] = []
     messages: list[Message] = []
     for index, message in enumerate(sent):
-        parts: list[str | ImageRef] = []
-        for place, part in enumerate(message.content):
-            param = f"messages[{index}].content[{place}]"
-            if isinstance(part, ImagePart) and message.role != "user":
-                raise ApiError("Only a user message can hold images.", param)
-            if isinstance(part, ImagePart):
-                parts.append(images.add(part, param, _take_label(parts, images.last_number)))
-            else:
-                parts.append(part.text.removeprefix("\n") if parts and isinstance(parts[-1], ImageRef) else part.text)
-        text = _text([part for part in parts if part != ""], model)
+        parts = _parts(message, f"messages[{index}]", images)
+        text = _text(parts, model)
         if message.role == "user" or message.role == "assistant":
             messages.append(Message(message.role, text, tuple(p for p in parts if isinstance(p, ImageRef))))
         elif messages:
@@ -123,6 +63,20 @@ def _prompt(sent: list[ChatMessage], images: _Images, model: Model) -> Prompt:
     if not any(message.role == "user" for message in messages):
         raise ApiError("messages must hold at least one user message.", "messages")
     return Prompt(tuple(messages), "\n\n".join(system) if system else None, mentions=False)
+
+
+def _parts(message: ChatMessage, param: str, images: RequestImages) -> list[str | ImageRef]:
+    """Texts and images in their order, without the labels and line breaks that the model's own format adds."""
+    parts: list[str | ImageRef] = []
+    for index, part in enumerate(message.content):
+        place = f"{param}.content[{index}]"
+        if isinstance(part, TextPart):
+            parts.append(part.text.removeprefix("\n") if parts and isinstance(parts[-1], ImageRef) else part.text)
+        elif message.role == "user":
+            parts.append(images.add(part.image_url, f"{place}.image_url", _take_label(parts, images.last_number)))
+        else:
+            raise ApiError("Only a user message can hold images.", place)
+    return [part for part in parts if part != ""]
 
 
 def _take_label(parts: list[str | ImageRef], last_number: int) -> int | None:
@@ -141,18 +95,6 @@ def _text(parts: list[str | ImageRef], model: Model) -> str:
     return "\n".join(part if isinstance(part, str) else f"({model.prompter.mention(part.number)})" for part in parts)
 
 
-def _data(url: str, param: str) -> bytes:
-    head, comma, encoded = url.partition(",")
-    if not (comma and head.lower().startswith("data:") and head.lower().endswith(";base64")):
-        message = "Send the image as a data URL (data:image/png;base64,...). This server reads no path and no URL."
-        raise ApiError(message, param, "invalid_image_url")
-    encoded = "".join(unquote(encoded).split()).rstrip("=")
-    try:
-        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
-    except ValueError:
-        raise ApiError("The data URL is not valid base64. Encode the file again.", param, "invalid_image_url") from None
-
-
 def _sampling(request: ChatRequest) -> Sampling:
     if len({request.max_tokens, request.max_completion_tokens} - {None}) > 1:
         raise ApiError("max_tokens and max_completion_tokens differ. Send one of them.", "max_tokens")
@@ -169,11 +111,13 @@ def _sampling(request: ChatRequest) -> Sampling:
 def _check_size(request: ChatRequest) -> None:
     """Refuse what is too large before any image is decoded or any text tokenized."""
     parts = [part for message in request.messages for part in message.content]
-    texts = [len(part.text) for part in parts if isinstance(part, TextPart)]
-    for what, size, limit in (
-        ("images", len(parts) - len(texts), MAX_IMAGES),
-        ("characters of text", sum(texts), MAX_REQUEST_TEXT),
-    ):
-        if size > limit:
-            message = f"{size:,} {what} are over the limit of {limit:,}. Send fewer."
-            raise ApiError(message, "messages", "request_too_large", 413)
+    images = [part.image_url for part in parts if isinstance(part, ImagePart)]
+    _check_limit(len(images), "images", MAX_IMAGES)
+    _check_limit(sum(len(p.text) for p in parts if isinstance(p, TextPart)), "characters of text", MAX_REQUEST_TEXT)
+    _check_limit(sum(map(stated_pixels, images)), "pixels", MAX_REQUEST_PIXELS)
+
+
+def _check_limit(size: int, what: str, limit: int) -> None:
+    if size > limit:
+        message = f"{size:,} {what} are over the limit of {limit:,}. Send fewer."
+        raise ApiError(message, "messages", "request_too_large", 413)
