@@ -7,6 +7,7 @@ import pytest
 from tests.remote.conftest import photo
 from tests.remote.imitation import chunk
 from vlmchat import Chat
+from vlmchat.backends.remote.client import parse_address
 from vlmchat.batch.job import Job, Question
 from vlmchat.errors import GenerationError, InputError, LoadError, OverBudgetError
 from vlmchat.images import read_picture
@@ -137,9 +138,13 @@ def test_a_wrong_address_names_the_cause(imitate):
     server = imitate()
     with pytest.raises(LoadError, match="404"):
         server.connect(remote=f"{server.url}/elsewhere")
-    with pytest.raises(InputError, match="address"):
-        server.connect(remote="http://")
     server.shutdown()
     server.server_close()
     with pytest.raises(LoadError, match="cannot be reached"):
         server.connect()
+
+
+@pytest.mark.parametrize("address", ["http://", "ftp://localhost", "localhost:99999", "localhost:-1", "a..b", "xn--a"])
+def test_what_is_no_address_is_refused_before_connecting(address):
+    with pytest.raises(InputError, match="--remote must be"):
+        parse_address(address)

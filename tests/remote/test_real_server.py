@@ -11,11 +11,12 @@ from contextlib import suppress
 import pytest
 
 from tests.conftest import SMOLVLM_256M
+from tests.hosting.running import ROOT
 from tests.remote.conftest import photo
 from vlmchat import Chat
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.cli import main
-from vlmchat.errors import LoadError, OverBudgetError
+from vlmchat.errors import OverBudgetError
 from vlmchat.model import Model
 from vlmchat.settings import Settings
 from vlmchat.sight import check_sight
@@ -36,17 +37,16 @@ def url(tmp_path_factory):
             (folder / file.name).symlink_to(file)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", folder, "--device", "cpu"]
+    command = [sys.executable, "-m", "tests.generic.remembering", "serve", folder, "--device", "cpu"]
     command += ["--dtype", "float32", "--host", "127.0.0.1", "--port", str(port), "--log-level", "error"]
-    with subprocess.Popen(command) as server:
+    with subprocess.Popen(command, cwd=ROOT) as server:
         try:
             deadline = time.monotonic() + 300
             while True:
-                with suppress(LoadError):
-                    Model.open(Settings(remote=f"127.0.0.1:{port}"))
+                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
                     break
                 assert server.poll() is None and time.monotonic() < deadline, "the server did not start"
-                time.sleep(0.5)
+                time.sleep(0.2)
             yield f"127.0.0.1:{port}"
         finally:
             server.terminate()
@@ -64,8 +64,8 @@ def test_the_sight_check_passes(model):
 
 def test_a_chat_streams_names_the_right_image_and_corrects_the_meter(model):
     chat = Chat(model, max_tokens=8)
-    *deltas, first = chat.stream("What color is @1? Answer briefly.", photo("green", (300, 200)))
-    assert "green" in first.text.lower()
+    *deltas, first = chat.stream("What color is @1? Answer briefly.", photo("red", (300, 200)))
+    assert "red" in first.text.lower()
     assert ("".join(delta.text for delta in deltas), first.finish_reason) == (first.text, "stop")
     follow_up = "What color is @2? Answer briefly.", photo("blue", (300, 200))
     budget, second = chat.budget(*follow_up), chat.ask(*follow_up)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 from vlmchat.backends.base import Backend, Request, Usage
 from vlmchat.backends.remote.choices import TOP_LOGPROBS, Step, read_step, weigh
 from vlmchat.backends.remote.client import Client, Json, RefusedError, UnreachableError, first_choice
 from vlmchat.backends.remote.pictures import DataUrls
+from vlmchat.backends.remote.precedence import Precedence
 from vlmchat.backends.remote.prompter import RemotePrompter
+from vlmchat.backends.remote.reader import ReplyReader
 from vlmchat.backends.remote.server import discover
 from vlmchat.errors import GenerationError, InputError, LoadError
 from vlmchat.settings import Settings
@@ -44,8 +46,7 @@ class RemoteBackend(Backend):
             hint = "" if server.family else " If you know the model behind it, name it with --model."
             self.unsupported["detail"] = f"The server chooses how this model cuts images.{hint}"
         self._urls = DataUrls()
-        self._chats = threading.Condition()
-        self._chats_waiting = 0
+        self._precedence = Precedence()
 
     def load(self, on_progress: OnProgress) -> None:
         """There is nothing to load. One token shows whether the server has logprobs."""
@@ -67,7 +68,7 @@ class RemoteBackend(Backend):
         body = self._body(request, prompt) | self._common(request.sampling)
         body |= self._engine.keep_markers if self._server.family else {}
         yield Usage(notices=tuple(self._caveats(prompt)))
-        reader = _ReplyReader(prompt.messages[-1].text if prompt.continues else "")
+        reader = ReplyReader(prompt.messages[-1].text if prompt.continues else "")
         try:
             with closing(self._chunks(body, request)) as chunks:
                 for chunk in chunks:
@@ -91,7 +92,7 @@ class RemoteBackend(Backend):
 
         def steps_after(start: str) -> list[Step]:
             begun = replace(prompt, messages=(*prompt.messages, Message("assistant", start.lstrip())))
-            self._give_way(request)
+            self._precedence.give_way(request)
             return self._steps(self._body(request, begun if start else prompt) | options, request.cancel)
 
         weights = weigh(choices, steps_after, self._engine.continuing is not None)
@@ -119,38 +120,20 @@ class RemoteBackend(Backend):
 
     def _chunks(self, body: Json, request: Request) -> Generator[Json, None, None]:
         """Nobody watches a background reply arrive, so a dropped one can be asked for again."""
-        self._give_way(request)
+        self._precedence.give_way(request)
         with closing(self._client.stream(body, request.cancel, whole=request.background)) as chunks:
-            with self._ahead(not request.background):
+            with self._precedence.waiting(request):
                 first = next(chunks, None)
             if first is not None:
                 yield first
                 yield from chunks
 
-    @contextmanager
-    def _ahead(self, is_chat: bool) -> Iterator[None]:
-        with self._chats:
-            self._chats_waiting += is_chat
-        try:
-            yield
-        finally:
-            with self._chats:
-                self._chats_waiting -= is_chat
-                self._chats.notify_all()
-
-    def _give_way(self, request: Request) -> None:
-        """No background request is sent while a chat turn waits for the server."""
-        with self._chats:
-            while request.background and self._chats_waiting and not request.cancel.is_set():
-                self._chats.wait(0.1)
-
     def _steps(self, body: Json, cancel: threading.Event) -> list[Step]:
-        logprobs = (
-            first_choice(chunk).get("logprobs") or {} for chunk in self._client.stream(body, cancel, whole=True)
-        )
+        chunks = self._client.stream(body, cancel, whole=True)
+        logprobs = (first_choice(chunk).get("logprobs") or {} for chunk in chunks)
         return [read_step(entry, self._engine.raw_tokens) for each in logprobs for entry in each.get("content") or ()]
 
-    def _usage(self, request: Request, reader: _ReplyReader) -> Usage:
+    def _usage(self, request: Request, reader: ReplyReader) -> Usage:
         if request.cancel.is_set():
             return Usage(finish_reason="cancelled")
         used, made = reader.usage.get("prompt_tokens"), reader.usage.get("completion_tokens")
@@ -167,30 +150,3 @@ class RemoteBackend(Backend):
             yield Notice("detail_not_applied", f"The detail asked for was not applied. {self.unsupported['detail']}")
         if prompt.continues and self._engine.continuing is None:
             yield Notice("asked_for_rest", "The server cannot continue a reply in place, so it was asked for the rest.")
-
-
-class _ReplyReader:
-    """Turns chunks into the reply's text, with thinking between the tags that local models write."""
-
-    def __init__(self, continued: str) -> None:
-        self.usage: Json = {}
-        self.reason: str | None = None
-        self.begun = False
-        self._thinking = False
-        self._continued = continued.strip()
-
-    def read(self, chunk: Json) -> str:
-        choice = first_choice(chunk)
-        self.usage = chunk.get("usage") or self.usage
-        self.reason = choice.get("finish_reason") or self.reason
-        delta = choice.get("delta") or {}
-        thought, said = delta.get("reasoning") or delta.get("reasoning_content") or "", delta.get("content") or ""
-        if not self.begun and self._continued and said.lstrip().startswith(self._continued):
-            said = said.lstrip().removeprefix(self._continued)  # some servers start by repeating it
-        text = ""
-        if thought:
-            text, self._thinking = ("" if self._thinking else "<think>") + thought, True
-        if said:
-            text, self._thinking = text + ("</think>" if self._thinking else "") + said, False
-        self.begun = self.begun or bool(text)
-        return text

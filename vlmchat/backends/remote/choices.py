@@ -29,55 +29,69 @@ def weigh(choices: Sequence[str], steps_after: Continuer, can_continue: bool) ->
 
     A branch too unlikely for that, or that the server cannot continue, is taken to finish what it started.
     """
-    spelled: dict[bytes, int] = {}  # a choice counts with or without a capital
-    for spell in (str, lambda text: text[:1].upper() + text[1:], lambda text: text[:1].lower() + text[1:]):
-        for index, choice in enumerate(choices):
-            spelled.setdefault(spell(choice).encode(), index)
-    weights = [0.0] * len(choices)
-    branches = [(1.0, b"")]
-    requests = 0
-
-    def begun(text: bytes) -> set[int]:
-        text = text.lstrip()
-        return {index for choice, index in spelled.items() if choice.startswith(text) and choice != text}
-
-    def said(text: bytes) -> int | None:
-        """The longest choice that the text starts with as a whole word."""
-        text = text.lstrip()
-        whole = [choice for choice in spelled if text.startswith(choice) and not text[len(choice) :][:1].isalnum()]
-        return spelled[max(whole, key=len)] if whole else None
-
-    def settle(text: bytes, chance: float) -> None:
-        whole = said(text)
-        sharing = {whole} if whole is not None else begun(text) if text.strip() else set()
-        for index in sharing:
-            weights[index] += chance / len(sharing)
-
+    tally = _Tally(choices)
+    branches = tally.follow(b"", 1.0, steps_after(""))
+    requests = 1
     while branches:
         branches.sort()
         chance, text = branches.pop()
         start = _as_text(text)
-        affordable = can_continue and chance >= WORTH_A_REQUEST and requests < MOST_REQUESTS
-        if requests and not (affordable and start.strip()):
-            settle(text, chance)
-            continue
-        requests += 1
-        for taken, chances in steps_after(start):
-            going_on = {token: p for token, p in chances.items() if token and begun(text + token)}
-            ending = {
-                t: p for t, p in chances.items() if t not in going_on and said(text + t) not in (None, said(text))
-            }
+        if can_continue and chance >= WORTH_A_REQUEST and requests < MOST_REQUESTS and start.strip():
+            requests += 1
+            branches += tally.follow(text, chance, steps_after(start))
+        else:
+            tally.settle(text, chance)
+    return tally.weights
+
+
+class _Tally:
+    """The probability given to each choice so far. A `text` is the start of a reply, and `chance` its probability."""
+
+    def __init__(self, choices: Sequence[str]) -> None:
+        self.weights = [0.0] * len(choices)
+        self._spelled: dict[bytes, int] = {}  # a choice counts with or without a capital
+        for case in (str, str.upper, str.lower):
+            for index, choice in enumerate(choices):
+                self._spelled.setdefault((case(choice[:1]) + choice[1:]).encode(), index)
+
+    def follow(self, text: bytes, chance: float, steps: list[Step]) -> list[tuple[float, bytes]]:
+        """Count the choices that end along one reply. Returns the side branches on which a choice goes on."""
+        branches = []
+        for taken, chances in steps:
+            said = self._said(text)
+            going_on = {token: p for token, p in chances.items() if token and self._begun(text + token)}
+            others = {token: p for token, p in chances.items() if token not in going_on}
+            ending = {token: p for token, p in others.items() if self._said(text + token) not in (None, said)}
             for token, p in ending.items():
-                settle(text + token, chance * p)
-            if said(text) is not None:  # "red" is the answer unless it goes on to "red panda"
-                settle(text, chance * max(0.0, 1 - sum(going_on.values()) - sum(ending.values())))
+                self.settle(text + token, chance * p)
+            if said is not None:  # "red" is the answer unless it goes on to "red panda"
+                self.settle(text, chance * max(0.0, 1 - sum(going_on.values()) - sum(ending.values())))
             branches += [(chance * p, text + token) for token, p in going_on.items() if token != taken]
             chance, text = chance * going_on.get(taken, 0.0), text + taken
             if not chance:
                 break
-        if said(text) is not None:
-            settle(text, chance)
-    return weights
+        if self._said(text) is not None:
+            self.settle(text, chance)
+        return branches
+
+    def settle(self, text: bytes, chance: float) -> None:
+        """Give the chance to the choice that the text says, or else share it among those that it begins."""
+        if (said := self._said(text)) is not None:
+            self.weights[said] += chance
+        elif text.strip():
+            begun = self._begun(text)
+            for index in begun:
+                self.weights[index] += chance / len(begun)
+
+    def _begun(self, text: bytes) -> set[int]:
+        text = text.lstrip()
+        return {index for choice, index in self._spelled.items() if choice.startswith(text) and choice != text}
+
+    def _said(self, text: bytes) -> int | None:
+        """The longest choice that the text starts with as a whole word."""
+        text = text.lstrip()
+        whole = [each for each in self._spelled if text.startswith(each) and not text[len(each) :][:1].isalnum()]
+        return self._spelled[max(whole, key=len)] if whole else None
 
 
 def read_step(entry: Json, raw_tokens: bool) -> Step:

@@ -41,7 +41,7 @@ class RefusedError(InputError):
 
 class Client:
     def __init__(self, address: str, key: str | None) -> None:
-        url = _parse(address)
+        url = parse_address(address)
         path = re.sub(r"(?:/v1(?:/chat/completions|/models)?)?/*$", "", url.path)
         self.address = f"{url.scheme}://{url.netloc.decode()}{path}"  # without credentials, so it can be shown
         key = (key or "").strip()
@@ -184,10 +184,11 @@ def first_choice(chunk: Json) -> Json:
     return (chunk.get("choices") or [{}])[0]
 
 
-def _parse(address: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
+def parse_address(address: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
         url = httpx.URL(address.strip() if "://" in address else f"http://{address.strip()}")
-        if url.scheme in ("http", "https") and url.host:
+        url.raw_host.decode().encode("idna")  # as connecting would; an empty or overlong label fails
+        if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16):
             return url
     raise InputError("--remote must be a server's address, such as http://127.0.0.1:8000.")
 

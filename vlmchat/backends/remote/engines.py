@@ -108,6 +108,5 @@ _OTHER = Engine("This server", lambda sampling: {}, lacks=("top_k", "repetition_
 
 def recognize(card: Json) -> Engine:
     """From a model's entry in `/v1/models`. transformers gives the model's owner there, but adds a status."""
-    return _BY_OWNER.get(str(card.get("owned_by"))) or (
-        _TRANSFORMERS if isinstance(card.get("status"), dict) else _OTHER
-    )
+    unknown = _TRANSFORMERS if isinstance(card.get("status"), dict) else _OTHER
+    return _BY_OWNER.get(str(card.get("owned_by")), unknown)

@@ -22,7 +22,7 @@ Size = tuple[int, int]
 
 LONGEST_SIDE = 2048  # where the server chooses the layout
 _LOSSLESS_PIXELS = 1_100_000  # past this, PNG is slow to write and to send
-_KEPT_CHARACTERS = 64_000_000
+_KEPT_URLS, _KEPT_CHARACTERS = 256, 64_000_000
 _SHAPES = ((4032, 3024), (640, 1600), (3000, 3000))
 _PIXELS_A_TOKEN, _GUESSED_TOKENS = 28 * 28, (256, 1280)  # typical of current models
 
@@ -68,7 +68,7 @@ class DataUrls:
         with self._lock:
             self._urls[digest, size] = url
             self._urls.move_to_end((digest, size))
-            while len(self._urls) > 256 or sum(map(len, self._urls.values())) > _KEPT_CHARACTERS:
+            while len(self._urls) > _KEPT_URLS or sum(map(len, self._urls.values())) > _KEPT_CHARACTERS:
                 self._urls.popitem(last=False)
         return url
 

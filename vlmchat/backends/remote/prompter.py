@@ -94,11 +94,8 @@ class RemotePrompter(Prompter):
         if abs(used - plan.prompt_tokens) <= (0 if plan.exact else max(_MESSAGE_TOKENS, CLOSE_ENOUGH * used)):
             return []
         values = (f"{plan.prompt_tokens:,}", f"{used:,}")
-        return [
-            Notice(
-                "meter_differs", "The meter said {} prompt tokens, and the server counted {}.".format(*values), values
-            )
-        ]
+        message = "The meter said {} prompt tokens, and the server counted {}.".format(*values)
+        return [Notice("meter_differs", message, values)]
 
     def _layout(self, ref: ImageRef) -> ImageLayout:
         return self.layout(ref.width, ref.height, ref.detail or self.details[0])
