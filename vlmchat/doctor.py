@@ -6,15 +6,16 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 from vlmchat import hardware
 from vlmchat.backends.base import Request, Usage
-from vlmchat.errors import VlmchatError
+from vlmchat.backends.remote.client import parse_address
+from vlmchat.errors import InputError, VlmchatError
 from vlmchat.images import read_picture
 from vlmchat.model import Model
 from vlmchat.prompt import user_turn
@@ -30,6 +31,7 @@ _OTHER_PACKAGES = ("vlmchat", "triton", "accelerate", "bitsandbytes", "gradio", 
 _END_MARKER = re.compile(r"<\|[a-z_]+\|>|</s>|<eos>|<end_of_\w+>")
 _FOLDERS = re.compile(r"(?<![\w/:<>.…])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/\\'\"]+[/\\]+)+")
 
+T = TypeVar("T")
 Outcome = tuple[bool, str]
 
 
@@ -42,37 +44,36 @@ class Check:
 
 def examine(settings: Settings, load: Callable[[Model], None] = Model.load) -> Iterator[Check]:
     """Each check as it finishes. Any error is a failed check, and those that need the model end with a failed load."""
+    for check in _checks(settings, load):
+        yield replace(check, detail=_impersonal(check.detail, settings))
 
-    def attempt(name: str, check: Callable[[], Outcome]) -> Check:
+
+def _checks(settings: Settings, load: Callable[[Model], None]) -> Iterator[Check]:
+    yield _attempt("versions", _versions, settings)
+    yield _attempt("device", _device, settings)
+    with ExitStack() as stack:
         try:
-            ok, detail = check()
+            model = stack.enter_context(closing(Model.open(settings)))
+            load(model)
         except Exception as error:
-            ok, detail = False, str(error) if isinstance(error, VlmchatError) else f"{type(error).__name__}: {error}"
-        return Check(name, ok, _impersonal(detail, settings))
+            yield _failed("load", error)
+            return
+        yield _attempt("load", _loaded, model)
+        yield _attempt("kernels", _kernels, model)
+        yield _attempt("stop tokens", _stop_tokens, model)
+        yield _attempt("meter", _meter, model)
+        yield _attempt("sight", _sight, model)
 
-    opened: list[Model] = []
 
-    def open_and_load() -> Outcome:
-        opened.append(model := Model.open(settings))
-        load(model)
-        facts = {"context": f"{model.context:,}"} | model.backend.describe()
-        facts.pop("kernels", None)  # they have a check of their own
-        return True, "; ".join(
-            [model.name, *(f"{name}: {value}" for name, value in facts.items()), *model.backend.notes]
-        )
-
-    yield attempt("versions", lambda: _versions(settings))
-    yield attempt("device", lambda: _device(settings))
+def _attempt(name: str, check: Callable[[T], Outcome], subject: T) -> Check:
     try:
-        yield (loaded := attempt("load", open_and_load))
-        if loaded.ok:
-            yield attempt("kernels", lambda: _kernels(opened[0]))
-            yield attempt("stop tokens", lambda: _stop_tokens(opened[0]))
-            yield attempt("meter", lambda: _meter(opened[0]))
-            yield attempt("sight", lambda: _sight(opened[0]))
-    finally:
-        for model in opened:
-            model.close()
+        return Check(name, *check(subject))
+    except Exception as error:
+        return _failed(name, error)
+
+
+def _failed(name: str, error: Exception) -> Check:
+    return Check(name, False, str(error) if isinstance(error, VlmchatError) else f"{type(error).__name__}: {error}")
 
 
 def _versions(settings: Settings) -> Outcome:
@@ -95,14 +96,19 @@ def _device(settings: Settings) -> Outcome:
     return bool(settings.remote) or not machine.note, detail.strip()
 
 
+def _loaded(model: Model) -> Outcome:
+    facts = {"context": f"{model.context:,}"} | model.backend.describe()
+    facts.pop("kernels", None)  # they have a check of their own
+    return True, "; ".join([model.name, *(f"{name}: {value}" for name, value in facts.items()), *model.backend.notes])
+
+
 def _kernels(model: Model) -> Outcome:
     kernels = model.backend.describe().get("kernels", "the server's own")
     error = getattr(model.backend, "check_kernels", lambda: None)()
     if error is None:
         return True, f"{kernels}; there is no tuned path to compare"
-    detail = f"{kernels}; the tuned path's logits are within {error:.2%} of the plain path's"
     if error <= KERNEL_TOLERANCE:
-        return True, detail
+        return True, f"{kernels}; the tuned path's logits are within {error:.2%} of the plain path's"
     return False, f"{kernels}; the tuned path's logits are {error:.0%} off the plain path's. Use --kernels plain."
 
 
@@ -152,11 +158,11 @@ def _impersonal(text: str, settings: Settings) -> str:
         folder = Path(os.path.abspath(os.path.expanduser(settings.model)))
         spellings = (str(folder), str(Path(settings.model).expanduser()), settings.model)
         private |= {path: f"…/{folder.name}" for path in spellings if len(Path(path).parts) > 1}
-    if settings.remote:
-        address = urlsplit(settings.remote if "//" in settings.remote else f"//{settings.remote}").netloc
-        host = address.rpartition("@")[2]
-        private |= dict.fromkeys((address, host, host.rpartition(":")[0]), "<server>")
-    private[settings.remote_key or ""] = "<key>"
+    private[(settings.remote_key or "").strip()] = "<key>"
     for secret in sorted(filter(None, private), key=len, reverse=True):
         text = text.replace(secret, private[secret])
+    if settings.remote:
+        with suppress(InputError):  # the refusal of a bad address does not quote it
+            host = re.escape(parse_address(settings.remote).raw_host.decode())  # as the client writes it
+            text = re.sub(rf"(?<![\w.-])\[?{host}\]?(?::\d+)?(?![\w-])", "<server>", text)
     return _FOLDERS.sub("…/", text)

@@ -113,3 +113,16 @@ def test_a_servers_address_and_key_stay_out_of_the_report(doctor):
     assert failed == ["load"]
     assert "<server>" in details["load"]
     assert "127.0.0.1" not in str(details) and "sk-9" not in str(details)
+
+
+@pytest.mark.parametrize(
+    ("remote", "host"), [("http://me:pw@GPU-Box:8000/v1", "gpu-box"), ("gpu:8000", "gpu"), ("[::1]:8000", "[::1]")]
+)
+def test_an_address_is_hidden_as_the_client_writes_it(patient, doctor, remote, host):
+    patient.script = GenerationError(f"http://{host}:8000 has no gpus")
+    assert doctor("--remote", remote)[1]["meter"] == "http://<server> has no gpus"
+
+
+def test_a_malformed_address_is_a_failed_load(doctor):
+    failed, details = doctor("--remote", "http://[:::")
+    assert failed == ["load"] and "--remote must be" in details["load"]

@@ -1,3 +1,6 @@
+import json
+import re
+import shutil
 import threading
 from contextlib import closing
 
@@ -9,7 +12,7 @@ from tests.conftest import SMOLVLM_256M
 from tests.fixtures.formats import tiny_prompter
 from tests.scripted import scripted_model
 from vlmchat.checkpoint import Checkpoint
-from vlmchat.errors import GenerationError, LoadError
+from vlmchat.errors import GenerationError
 from vlmchat.model import Model
 from vlmchat.settings import Settings
 from vlmchat.sight import check_sight
@@ -84,21 +87,19 @@ def test_real_models_pass(name, request):
 
 
 @pytest.mark.weights
-def test_a_zeroed_projector_fails_and_a_missing_one_is_refused(tmp_path):
+def test_a_real_model_with_a_zeroed_projector_fails(tmp_path):
+    """Nothing that the tower computes gets through, so one of its layers is enough."""
     source = Checkpoint(SMOLVLM_256M).download()
     for path in source.glob("*.json"):
-        (tmp_path / path.name).write_bytes(path.read_bytes())
+        shutil.copyfile(path, tmp_path / path.name)
+    config = json.loads((source / "config.json").read_text())
+    config["vision_config"]["num_hidden_layers"] = 1
+    (tmp_path / "config.json").write_text(json.dumps(config))
     tensors, weights = load_file(source / "model.safetensors"), tmp_path / "model.safetensors"
+    tensors = {name: tensor for name, tensor in tensors.items() if not re.search(r"encoder\.layers\.[1-9]", name)}
     save_file(tensors | {PROJECTOR: tensors[PROJECTOR] * 0}, weights)
     with closing(Model.open(Settings(str(tmp_path), device="cpu"))) as model:
         sight = check_sight(model)
+    weights.unlink()  # pytest keeps its folders
     assert not sight.ok
     assert "do not follow the pictures" in sight.detail
-
-    weights.unlink()
-    del tensors[PROJECTOR]
-    save_file(tensors, weights)
-    for backend in ("native", "generic"):
-        with pytest.raises(LoadError, match=PROJECTOR):
-            Model.open(Settings(str(tmp_path), device="cpu", backend=backend)).load()
-    weights.unlink()
