@@ -97,8 +97,7 @@ class Chat:
             raise InputError(f"The question comes first, as a string, and then the images. Got {type(text).__name__}.")
         _check_names(options, _OPTIONS)
         options = {name: value for name, value in (self._defaults | options).items() if value is not None}
-        one = isinstance(images, str | bytes) or hasattr(images, "read") or not isinstance(images, Iterable | None)
-        pictures = [read_picture(source) for source in ([images] if one else images or ())]  # type: ignore
+        pictures = [read_picture(source) for source in _sources(images)]
         details = _details(options.pop("detail", None), len(pictures))
         refs = [replace(picture.ref, detail=detail) for picture, detail in zip(pictures, details, strict=True)]
         prompt = Prompt((*self._messages, user_turn(self._messages, text, refs)), options.pop("system", None))
@@ -125,6 +124,14 @@ def _shared_model(settings: Settings) -> Model:
         if model is None:
             model = _open_models[settings] = Model.open(settings)
         return model
+
+
+def _sources(images: Any) -> Iterable[ImageSource]:
+    """One image needs no list, even where it can be iterated itself, as a path, a file or an array can."""
+    if images is None:
+        return ()
+    one = isinstance(images, str | bytes) or hasattr(images, "read") or getattr(images, "ndim", 1) > 1
+    return [images] if one or not isinstance(images, Iterable) else images
 
 
 def _details(detail: Any, count: int) -> list[int | None]:

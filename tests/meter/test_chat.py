@@ -4,6 +4,7 @@ import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -137,6 +138,7 @@ def test_options_have_defaults_and_a_call_overrides_them(model):
         ("Hi", {"images": [RED], "detail": [1, 1]}, "2 values for 1"),
         ("Hi", {"images": [RED], "detail": "high"}, "detail"),
         ("Hi", {"images": ["absent.png"]}, "absent.png"),
+        ("Hi", {"images": np.zeros((8, 8, 3), np.uint8)}, "PIL image, not ndarray"),
     ],
 )
 def test_bad_input_is_refused_before_the_model(model, text, options, cause):
