@@ -25,12 +25,12 @@ from vlmchat import LoadError
 from vlmchat.engine.linear import Linear
 from vlmchat.engine.runner import release_memory
 from vlmchat.families.base import Family
+from vlmchat.hardware import GIB
 from vlmchat.images import Picture, read_picture
 from vlmchat.memory import PAGE
 from vlmchat.types import Plan
 
 PROMPT, SHORT_PROMPT, FOLLOW_UP, CONTEXT, DETAIL, REPLY = 6716, 512, 32, 8192, 12, 256
-GIB = 2**30
 
 
 @dataclass(frozen=True)

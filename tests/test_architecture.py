@@ -23,8 +23,8 @@ LAYERS = [
     "reply backends",
     "engine",
     "budget prompt memory images loops",
-    "families catalog",
-    "tokenizer tokenizer_files checkpoint hub hardware",
+    "families catalog numerics",
+    "tokenizer tokenizer_files checkpoint hub weight_files hardware",
     "prompter settings",
     "types errors",
 ]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vlmchat.errors import LoadError
 from vlmchat.types import OnProgress
+from vlmchat.weight_files import weight_files
 
 if TYPE_CHECKING:
     from vlmchat.hub import Repository
@@ -74,15 +75,15 @@ class Checkpoint:
             sizes = self._repository.sizes() if self._repository else _sizes(self._folder)
         except LoadError:
             return None
-        return sum(sizes[name] for name in _weight_files(sizes)) or None
+        return sum(sizes.get(name, 0) for name in weight_files(sizes)) or None
 
     def download(self, on_progress: OnProgress | None = None) -> Path:
         """The folder with the weights, configuration and tokenizer, fetching what is missing."""
         if self._repository:
             sizes = self._repository.sizes()
             # The weights come last, so that a copy that has them all has everything else too.
-            wanted = [name for name in sizes if name.endswith(_SMALL_FILES)] + _weight_files(sizes)
-            self._repository.download(wanted, on_progress or (lambda progress: None))
+            wanted = [name for name in sizes if name.endswith(_SMALL_FILES)] + weight_files(sizes)
+            self._repository.download([name for name in wanted if name in sizes], on_progress or (lambda _: None))
         if missing := _missing_weights(self._folder):
             raise LoadError(f"{self.name} lacks {', '.join(missing)}. Copy or download the whole checkpoint again.")
         return self._folder
@@ -102,24 +103,10 @@ def _sizes(folder: Path) -> Mapping[str, int]:
     return {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
 
 
-def _weight_files(names: Collection[str]) -> list[str]:
-    """One set of weights: safetensors where there are any, otherwise pickle shards."""
-    for pattern in (r"model([-.].*)?\.safetensors", r"[^.].*\.safetensors", r"pytorch_model.*\.bin"):
-        if found := sorted(name for name in names if re.fullmatch(pattern, name)):
-            return found
-    return []
-
-
 def _missing_weights(folder: Path) -> list[str]:
-    present = _weight_files(_sizes(folder))
-    if not present:
-        return ["its weights (.safetensors or pytorch_model .bin files)"]
-    shard = re.fullmatch(r"(.*-)(\d+)(-of-(\d{1,6})\.\w+)", present[-1])
-    if not shard:
-        return []
-    first = 0 if f"{shard[1]}{0:0{len(shard[2])}}{shard[3]}" in present else 1
-    expected = (f"{shard[1]}{index:0{len(shard[2])}}{shard[3]}" for index in range(first, first + int(shard[4])))
-    return [name for name in expected if name not in present][:8]
+    present = _sizes(folder)
+    wanted = weight_files(present) or ["its weights (.safetensors or pytorch_model .bin files)"]
+    return [name for name in wanted if name not in present][:8]
 
 
 def _is_whole(folder: Path) -> bool:

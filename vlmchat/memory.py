@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vlmchat import catalog
+from vlmchat import catalog, numerics
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.errors import LoadError
 from vlmchat.families.spec import DecoderSpec, TowerSpec
@@ -114,9 +114,7 @@ def _remedies(
 
 def _number_bytes(machine: Machine, settings: Settings) -> int:
     """The size of an activation, a cached value or an unquantized weight."""
-    if settings.dtype != "auto":
-        return 4 if settings.dtype == "float32" else 2
-    return 4 if machine.kind == "cpu" and not machine.native_bfloat16 else 2
+    return 4 if numerics.dtype_name(machine, settings) == "float32" else 2
 
 
 def _weight_bytes(checkpoint: Checkpoint, family: Family, machine: Machine, settings: Settings) -> int:
@@ -126,13 +124,14 @@ def _weight_bytes(checkpoint: Checkpoint, family: Family, machine: Machine, sett
     linears = spec.layers * (attention + 3 * spec.hidden * spec.mlp)
     if checkpoint.quantization:
         group = checkpoint.quantization.get("group_size")
-        each = 0.5 + 4 / (group if isinstance(group, int) and group > 0 else 128)
+        of_a_group = 4 + width if numerics.uses_gemv(machine, settings) else 4  # its scale and zero
+        each = 0.5 + of_a_group / (group if isinstance(group, int) and group > 0 else 128)
     else:
         each = _NF4_BYTES if settings.quantize else width
     head = spec.vocab * spec.hidden * width
     # An embedding of its own stays 16-bit, and the tuned path keeps it in main memory.
-    tuned = machine.kind == "cuda" and settings.kernels != "plain" and (machine.capability or (8, 0)) >= (8, 0)
-    embedding = 0 if spec.tied or (tuned and not machine.zero_gpu) else spec.vocab * spec.hidden * 2
+    off_device = not numerics.why_plain(machine, settings) and not machine.zero_gpu
+    embedding = 0 if spec.tied or off_device else spec.vocab * spec.hidden * 2
     vision = tower.layers * tower.hidden * (4 * tower.hidden + (3 if tower.gated else 2) * tower.mlp) + tower.projector
     return int(linears * each) + head + embedding + vision * width
 

@@ -1,5 +1,6 @@
 """The CPU's products against widening the weights and multiplying."""
 
+import functools
 import shutil
 import sys
 
@@ -7,9 +8,10 @@ import pytest
 import torch
 
 from tests.engine import random_decoder
-from tests.engine.serving import relative_error
+from tests.engine.serving import relative_error, served
+from tests.fixtures.checkpoints import tiny_checkpoint
 from vlmchat.engine import cpu_kernels
-from vlmchat.engine.cpu_linear import Cpu4, Cpu16
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16, Torch4
 
 ROWS = [1, 5, Cpu4.MOST_ROWS, Cpu16.MOST_ROWS + 1]
 
@@ -19,13 +21,6 @@ def compiled():
     if sys.platform != "linux" or "AVX" not in torch.backends.cpu.get_cpu_capability() or not shutil.which("gcc"):
         pytest.skip("needs Linux, AVX2 and gcc")
     assert cpu_kernels.library()
-
-
-@pytest.fixture
-def no_compiler(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(cpu_kernels, "library", cpu_kernels.library.__wrapped__)
-    assert cpu_kernels.library() is None
 
 
 def error(linear, weight, rows):
@@ -45,11 +40,20 @@ def test_16_bit_weights_give_float32_results(compiled, rows, dtype):
 
 @pytest.mark.parametrize("rows", ROWS)
 @pytest.mark.parametrize(("outputs", "inputs", "group"), [(128, 256, 128), (72, 576, 576), (200, 160, 32)])
-@pytest.mark.parametrize(("kernel", "tolerance"), [("compiled", 1e-5), ("no_compiler", 2e-2)])
-def test_4_bit_product_equals_dequantize_then_multiply(request, kernel, tolerance, rows, outputs, inputs, group):
-    request.getfixturevalue(kernel)
+@pytest.mark.parametrize(("kind", "tolerance"), [(Cpu4, 1e-5), (Torch4, 2e-2)])
+def test_4_bit_product_equals_dequantize_then_multiply(kind, tolerance, rows, outputs, inputs, group):
     torch.manual_seed(rows)
     weight = random_decoder.packed(outputs, inputs, group)
-    if not Cpu4.suits(weight):
-        pytest.skip("torch has no vector kernel for this processor")
-    assert error(Cpu4(weight, torch.randn(outputs)), weight.dequantize(), rows) < tolerance
+    if not kind.suits(weight):
+        pytest.skip("this kernel does not run on this processor")
+    assert error(kind(weight, torch.randn(outputs)), weight.dequantize(), rows) < tolerance
+
+
+def test_without_a_compiler_torchs_kernel_takes_over(compiled, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(cpu_kernels, "library", functools.cache(cpu_kernels.library.__wrapped__))
+    with served(
+        tiny_checkpoint("smolvlm", tmp_path, awq=True).folder, device="cpu", dtype="float32", kernels="auto"
+    ) as model:
+        assert isinstance(model.backend.engine.decoder.layers[0].qkv, Torch4)
+        assert "C compiler" in model.backend.describe()["kernels"]

@@ -7,7 +7,8 @@ import torch
 
 from tests.engine.serving import GPU, PICTURES, PIXELS, priced, relative_error, served
 from tests.fixtures.checkpoints import KINDS, tiny_checkpoint
-from vlmchat.engine.scheduler import End, Job, Priority
+from vlmchat import numerics
+from vlmchat.engine.jobs import End, Job, Priority
 from vlmchat.types import Sampling
 
 
@@ -63,3 +64,17 @@ def test_tuned_path_equals_plain_path_and_transformers(tmp_path, kind, awq):
             results.append(logits)
     assert relative_error(*results) < 2e-2
     assert relative_error(results[0], oracle.logits(plan, PIXELS, tokens)[:-1]) < 2e-2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_card_without_triton_equals_transformers(tmp_path, monkeypatch, kind):
+    pytest.importorskip("bitsandbytes.functional")
+    monkeypatch.setattr(numerics, "find_spec", lambda _: None)
+    oracle, tokens = tiny_checkpoint(kind, tmp_path, awq=True, outliers=True, ragged=True), [70, 71, 72, 73]
+    with served(oracle.folder) as model:
+        assert model.backend.describe()["kernels"].startswith("bitsandbytes")
+        plans = [priced(model, "What is this?", picture).plan for picture in PICTURES[:3]]
+        logits, _ = decode(model.backend.engine.scheduler(), plans, tokens)
+    for plan, rows in zip(plans, logits, strict=True):
+        assert relative_error(rows, oracle.logits(plan, PIXELS, tokens)[:-1]) < 2e-2

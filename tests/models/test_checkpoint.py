@@ -55,6 +55,7 @@ def test_a_newer_commit_is_not_mixed_in(hub):
 def test_pickle_shards_are_taken_where_there_is_nothing_else(hub):
     for name in SHARDS:
         del hub.files[name]
+    hub.files["adapter_model.safetensors"] = b"not the model"
     assert (Checkpoint("org/model").download() / "pytorch_model.bin").is_file()
     assert "inputs_stats.pth" not in hub.fetched
 

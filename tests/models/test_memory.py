@@ -1,4 +1,6 @@
 import re
+import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from tests.conftest import SMOLVLM_256M
 from tests.fixtures.formats import write_format
 from tests.fixtures.published import published_family
-from vlmchat import families, memory
+from vlmchat import families, memory, numerics
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.errors import LoadError
 from vlmchat.hardware import GIB, Machine
@@ -78,3 +80,13 @@ def test_an_unknown_architecture_is_judged_by_its_files(tmp_path):
     assert memory.estimate(checkpoint, None, Machine("cpu", "", 1, 1), Settings(), 100).weights == 2000
     with pytest.raises(LoadError, match=r"weights 2\.0 GiB"):
         memory.check(checkpoint, None, gpu(1), Settings(), 4096, weights=2 * GIB)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch come with Triton")
+@pytest.mark.parametrize("absent", ["Triton", "compiler"])
+def test_a_card_that_is_denied_the_tuned_path_holds_the_embedding_too(phi, monkeypatch, absent):
+    tuned = memory.estimate(phi.checkpoint, phi, gpu(24), Settings(), 1).weights
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(*((numerics, "find_spec") if absent == "Triton" else (shutil, "which")), lambda _: None)
+    assert absent in numerics.why_plain(gpu(24), Settings())
+    assert memory.estimate(phi.checkpoint, phi, gpu(24), Settings(), 1).weights - tuned == 32064 * 3072 * 2

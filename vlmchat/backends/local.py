@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from vlmchat.engine.core import Engine
-    from vlmchat.engine.scheduler import Job
+    from vlmchat.engine.jobs import Job
 
 _POLL_S = 0.05  # how soon a Stop is seen while the worker is busy with something long
 
@@ -145,7 +145,7 @@ class LocalBackend(Backend):
         return memory.estimate(self._checkpoint, self.prompter, self._machine, self._settings, tokens)
 
     def _submit(self, request: Request, probe: Callable[..., Any] | None = None) -> Job:
-        from vlmchat.engine.scheduler import Job, Priority
+        from vlmchat.engine.jobs import Job, Priority
 
         priority = Priority.BACKGROUND if request.background else Priority.CHAT
         job = Job(request.plan, request.pixels, request.sampling, priority, probe)

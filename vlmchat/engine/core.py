@@ -12,15 +12,17 @@ import torch
 from PIL import Image
 
 from vlmchat.engine import cpu_kernels
+from vlmchat.engine.cuda_linear import Cuda4
 from vlmchat.engine.failures import is_out_of_memory
 from vlmchat.engine.features import Features
+from vlmchat.engine.jobs import Job, Priority
 from vlmchat.engine.kv_cache import PAGE, pages_for
 from vlmchat.engine.linear import NF4, Dense
 from vlmchat.engine.loader import decoder_tensors, load_decoder
 from vlmchat.engine.placement import Placement
 from vlmchat.engine.plain import PlainPath
 from vlmchat.engine.runner import Runner, Stride, release_memory
-from vlmchat.engine.scheduler import Job, Limits, Priority, Scheduler
+from vlmchat.engine.scheduler import Limits, Scheduler
 from vlmchat.engine.vision import load_tower, tower_names
 from vlmchat.engine.weights import Weights
 from vlmchat.errors import LoadError
@@ -73,7 +75,9 @@ class Engine:
     def describe(self) -> dict[str, str]:
         linear = self.decoder.layers[0].qkv
         kernels = f"plain PyTorch, because {self.why_plain}" if self.why_plain else "Triton kernels and CUDA graphs"
-        if self.where.cpu_kernels:
+        if isinstance(linear, Cuda4):
+            kernels = f"bitsandbytes' kernel for short passes, because {self.why_plain}"
+        elif self.where.cpu_kernels:
             missing = "plain PyTorch, because the CPU kernels need Linux, AVX2 and a C compiler with OpenMP"
             kernels = "AVX2 kernels for short passes" if cpu_kernels.library() else missing
         weights = "unquantized" if isinstance(linear, Dense) else "NF4" if isinstance(linear, NF4) else "AWQ 4-bit"
@@ -134,7 +138,7 @@ class Engine:
             from vlmchat.engine.tuned import TunedPath
 
             return TunedPath(self.decoder, self.context, self.slots)
-        except Exception as error:  # most often, Triton finds no C compiler
+        except Exception as error:  # most often, Python's headers are missing
             if is_out_of_memory(error):
                 raise
             self.why_plain = f"the tuned kernels could not be built ({type(error).__name__}: {str(error)[:300]})"

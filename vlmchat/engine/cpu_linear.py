@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from functools import cache
 
 import torch
@@ -39,55 +40,75 @@ class Cpu16(Dense):
         return y if self.bias is None else y.add_(self.bias)
 
 
-class Cpu4(Linear):
-    """4-bit weights for our kernel or, without a compiler, for torch's, which is slower and rounds to bfloat16.
-
-    `packed` is uint8 [outputs / block, inputs, block / 2]: a byte holds one output from each half of the block.
-    """
+class _Blocked4(Linear):
+    """`packed` is uint8 [outputs / block, inputs, block / 2]: a byte holds one output from each half of the block."""
 
     MOST_ROWS = 48
 
-    def __init__(self, packed: PackedWeight, bias: Tensor | None) -> None:
+    def __init__(self, packed: PackedWeight, bias: Tensor | None, block: int) -> None:
         self.out_features, self.in_features = packed.q.shape
         self.group_size = math.gcd(packed.group_size, 256)
         self.bias = bias
         more = -self.out_features % _BLOCK
-        block = _BLOCK if cpu_kernels.library() else _torch_block()
         self.packed = _pack(functional.pad(packed.q, (0, 0, 0, more)), block)
         scales, zeros = functional.pad(regrouped(packed, self.group_size), (0, 0, 0, 0, 0, more)).permute(2, 1, 0)
-        self.scales, self.zeros = scales.contiguous(), zeros.to(torch.uint8).contiguous()
-        # torch computes (q - 8) * a + b, and silently misreads a tensor that is not contiguous.
-        affine = torch.stack((scales, (8 - zeros) * scales), -1).bfloat16().contiguous()
-        self.affine = None if cpu_kernels.library() else affine
-
-    @staticmethod
-    def suits(packed: PackedWeight) -> bool:
-        return packed.group_size % 32 == 0 and bool(cpu_kernels.library() or _torch_block())
+        self.scales, self.zeros = scales.contiguous(), zeros.to(torch.uint8).contiguous()  # [groups, outputs]
 
     def __call__(self, x: Tensor) -> Tensor:
-        outputs = self.scales.shape[1]
-        if len(x) > self.MOST_ROWS:
-            y = x @ self._widened().to(x.dtype)
-        elif self.affine is None:
-            weights = self.packed, self.scales, self.zeros
-            y = cpu_kernels.multiply("multiply_4bit", x, weights, outputs, self.group_size)
-        else:
-            words = self.packed.view(outputs, -1)
-            y = torch._weight_int4pack_mm_for_cpu(x.bfloat16().contiguous(), words, self.group_size, self.affine)
+        y = x @ self._widened().to(x.dtype) if len(x) > self.MOST_ROWS else self._multiply(x)
         y = y[:, : self.out_features].to(x.dtype)
         return y if self.bias is None else y + self.bias
 
+    @abstractmethod
+    def _multiply(self, x: Tensor) -> Tensor:
+        """The product with a few rows, padding included."""
+
+    @abstractmethod
     def _widened(self) -> Tensor:
         """float32 [inputs, outputs]"""
-        shape = self.in_features, self.scales.shape[1]
-        if self.affine is None:
-            weight = torch.empty(shape, dtype=torch.float32)
-            cpu_kernels.call("widen_4bit", (self.packed, self.scales, self.zeros, weight), (*shape, self.group_size))
-            return weight
+
+
+class Cpu4(_Blocked4):
+    """4-bit weights for our kernel."""
+
+    def __init__(self, packed: PackedWeight, bias: Tensor | None) -> None:
+        super().__init__(packed, bias, _BLOCK)
+
+    @staticmethod
+    def suits(packed: PackedWeight) -> bool:
+        return packed.group_size % 32 == 0 and bool(cpu_kernels.library())
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        weights = self.packed, self.scales, self.zeros
+        return cpu_kernels.multiply("multiply_4bit", x, weights, self.scales.shape[1], self.group_size)
+
+    def _widened(self) -> Tensor:
+        weight = torch.empty(self.in_features, self.scales.shape[1], dtype=torch.float32)
+        cpu_kernels.call("widen_4bit", (self.packed, self.scales, self.zeros, weight), (*weight.shape, self.group_size))
+        return weight
+
+
+class Torch4(_Blocked4):
+    """4-bit weights for torch's kernel, which needs no compiler, but is slower and rounds to bfloat16."""
+
+    def __init__(self, packed: PackedWeight, bias: Tensor | None) -> None:
+        super().__init__(packed, bias, _torch_block())
+        # torch computes (q - 8) * a + b, and silently misreads a tensor that is not contiguous.
+        self.affine = torch.stack((self.scales, (8 - self.zeros.float()) * self.scales), -1).bfloat16().contiguous()
+
+    @staticmethod
+    def suits(packed: PackedWeight) -> bool:
+        return packed.group_size % 32 == 0 and bool(_torch_block())
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        words = self.packed.view(self.scales.shape[1], -1)
+        return torch._weight_int4pack_mm_for_cpu(x.bfloat16().contiguous(), words, self.group_size, self.affine)
+
+    def _widened(self) -> Tensor:
         pairs = self.packed.transpose(0, 1)
         q = torch.stack((pairs & 15, pairs >> 4), 2).reshape(len(self.scales), self.group_size, -1)
         steps = q.view(torch.int8).sub_(self.zeros.view(torch.int8)[:, None])
-        return steps.float().mul_(self.scales[:, None]).view(shape)
+        return steps.float().mul_(self.scales[:, None]).flatten(0, 1)
 
 
 def _pack(q: Tensor, block: int) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlmchat.engine.awq import PackedWeight
-from vlmchat.engine.cpu_linear import Cpu4, Cpu16
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16, Torch4
+from vlmchat.engine.cuda_linear import Cuda4
 from vlmchat.engine.decoder import Decoder, Layer, Rope
 from vlmchat.engine.linear import NF4, Dense, Int4, Linear
 from vlmchat.engine.placement import Placement
@@ -87,10 +88,19 @@ def gate_up_order(spec: DecoderSpec) -> Tensor:
 def _linear(weight: DenseWeight | PackedWeight, where: Placement) -> Linear:
     bias = None if weight.bias is None else weight.bias.to(where.dtype).to(where.device)
     if isinstance(weight, PackedWeight):
-        return Cpu4(weight, bias) if where.cpu_kernels and Cpu4.suits(weight) else Int4(weight, bias, where.device)
+        return _packed(weight, bias, where)
     if where.nf4:
         return NF4(weight.weight.to(where.dtype).to(where.device), bias)
     return _dense(weight.weight, bias, where)
+
+
+def _packed(weight: PackedWeight, bias: Tensor | None, where: Placement) -> Linear:
+    if where.gemv and Cuda4.suits(weight, where.dtype):
+        return Cuda4(weight, bias, where.dtype)
+    for kind in (Cpu4, Torch4) if where.cpu_kernels else ():
+        if kind.suits(weight):
+            return kind(weight, bias)
+    return Int4(weight, bias, where.device)
 
 
 def _dense(weight: Tensor, bias: Tensor | None, where: Placement) -> Dense:

@@ -14,6 +14,7 @@ from vlmchat.engine import sampling
 from vlmchat.engine.decoder import Decoder, Layer
 from vlmchat.engine.kv_cache import PAGE, Span
 from vlmchat.engine.linear import Dense, Linear
+from vlmchat.engine.placement import upload
 from vlmchat.engine.sampling import Draw, History
 
 
@@ -23,10 +24,7 @@ class PlainPath:
         self.device, self.dtype = decoder.head.weight.device, decoder.head.dtype
 
     def upload(self, values: Any, dtype: torch.dtype = torch.int64) -> Tensor:
-        """Host values on the device, without waiting for the work queued there."""
-        tensor = torch.as_tensor(values, dtype=dtype)
-        cuda = self.device.type == "cuda"
-        return tensor.pin_memory().to(self.device, non_blocking=True) if cuda else tensor.to(self.device)
+        return upload(torch.as_tensor(values, dtype=dtype), self.device)
 
     def new_page(self) -> Tensor:
         """Zeroed, because the kernels read whole blocks and weigh what is past the end by zero."""

@@ -23,11 +23,15 @@ class Draw:
     def candidates(self, vocab: int) -> int:
         return 1 if self.sampling.temperature < _COLDEST else min(self.sampling.top_k or vocab, vocab)
 
+    @property
+    def penalties(self) -> list[float]:
+        return [self.sampling.repetition_penalty, self.sampling.presence_penalty, self.sampling.frequency_penalty]
+
     def numbers(self, vocab: int) -> list[float]:
+        """The draw as both samplers read it, eight numbers a row."""
         options = self.sampling
-        penalties = [options.repetition_penalty, options.presence_penalty, options.frequency_penalty]
         cut = [max(options.temperature, _COLDEST), self.candidates(vocab), options.top_p]
-        return [self.slot, *penalties, *cut, self.uniform]
+        return [self.slot, *self.penalties, *cut, self.uniform]
 
 
 class History:
@@ -46,7 +50,7 @@ def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, history: Hist
     slots = numbers[:, 0].long()
     repetition, presence, frequency, temperature, top_k, top_p, uniform = numbers[:, 1:].split(1, 1)
     scores = logits
-    if any(draw.numbers(1)[1:4] != [1, 0, 0] for draw in draws):
+    if any(draw.penalties != [1, 0, 0] for draw in draws):
         counts = history.counts[slots]
         drawn = counts >> 1
         scores = torch.where(counts > 0, torch.where(logits > 0, logits / repetition, logits * repetition), logits)

@@ -9,28 +9,19 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from enum import IntEnum
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from vlmchat.engine.failures import explain, not_finite
-from vlmchat.engine.kv_cache import pages_for
+from vlmchat.engine.jobs import End, Job, Priority
 from vlmchat.engine.runner import Runner, Stride, Tokens
 from vlmchat.engine.sampling import NOT_FINITE, Draw
 from vlmchat.engine.sequence import Sequence
 from vlmchat.errors import GenerationError, OutOfMemoryError
-from vlmchat.types import PixelSource, Plan, Sampling
 
 _PATIENCE_S = 10.0  # background work gets a turn at least this often, however busy the chats are
-
-
-class Priority(IntEnum):
-    CHAT = 0
-    BACKGROUND = 1
-    IDLE = 2  # runs only when there is nothing else
 
 
 @dataclass(frozen=True)
@@ -40,29 +31,6 @@ class Limits:
     cached_pages: int
     alone: Stride
     shared: Stride  # while a chat turn may be kept waiting
-
-
-@dataclass(frozen=True)
-class End:
-    result: Any  # a reply's finish reason, or a probe's value
-
-
-@dataclass(eq=False)
-class Job:
-    """`events` gets each token id, then an `End` or an exception. With a `probe`, that runs instead of a reply."""
-
-    plan: Plan
-    pixels: PixelSource
-    sampling: Sampling
-    priority: Priority
-    probe: Callable[[Runner, Sequence, Tensor], Any] | None = None
-    cancelled: bool = False
-    cached_tokens: int = 0
-    events: queue.SimpleQueue[int | End | Exception] = field(default_factory=queue.SimpleQueue)
-
-    @property
-    def pages(self) -> int:
-        return pages_for(self.plan.prompt_tokens + self.sampling.max_tokens)
 
 
 @dataclass(eq=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import pickle
-import re
 from pathlib import Path
 
 import torch
@@ -12,9 +11,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from vlmchat.errors import LoadError
+from vlmchat.weight_files import weight_files
 
-_FORMATS = (("model.safetensors", "*.safetensors"), ("pytorch_model.bin", "pytorch_model*.bin"))
-_NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d+)\.\w+)")
 _REMAP_BYTES = 128 * 2**20
 _AGAIN = "Delete that file and download the model again."
 
@@ -79,19 +77,13 @@ class Shard:
 
 
 def find_shards(folder: Path) -> list[Path]:
-    """The files that should hold the weights, whether or not all of them are there. Safetensors come first."""
-    absent: list[Path] = []
-    for single, pattern in _FORMATS:
-        if (folder / single).exists():
-            return [folder / single]
-        index = folder / f"{single}.index.json"
-        paths = _indexed(index) if index.exists() else _listed(folder, pattern)
-        if any(path.exists() for path in paths):
-            return paths
-        absent = absent or paths
-    if absent:
-        return absent
-    raise LoadError(f"{folder} has no weights (model*.safetensors or pytorch_model*.bin). Download the whole model.")
+    """The files that should hold the weights, whether or not all of them are there. An index outranks their names."""
+    names = weight_files([path.name for path in folder.iterdir()])
+    if not names:
+        raise LoadError(f"{folder} has no weights (*.safetensors or pytorch_model*.bin). Download the whole model.")
+    whole = "model.safetensors" if names[0].endswith(".safetensors") else "pytorch_model.bin"
+    index = folder / f"{whole}.index.json"
+    return _indexed(index) if names != [whole] and index.exists() else [folder / name for name in names]
 
 
 def _indexed(index: Path) -> list[Path]:
@@ -102,14 +94,3 @@ def _indexed(index: Path) -> list[Path]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise LoadError(f"The weight index {index} is damaged ({error}). {_AGAIN}") from error
     return [index.parent / name for name in names]
-
-
-def _listed(folder: Path, pattern: str) -> list[Path]:
-    """Without an index, a name such as model-00002-of-00003 still tells which others belong with it."""
-    names = sorted(path.name for path in folder.glob(pattern) if not path.name.startswith((".", "adapter_")))
-    for name in names:
-        if match := _NUMBERED.fullmatch(name):
-            first = min(int(match[2]), 1)
-            numbers = range(first, first + min(int(match[4]), 10_000))
-            return [folder / f"{match[1]}{number:0{len(match[2])}}{match[3]}" for number in numbers]
-    return [folder / name for name in names]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vlmchat.engine.awq import PackedWeight
+from vlmchat.engine.placement import upload
 from vlmchat.engine.weights import Weights
 from vlmchat.types import ImageLayout
 
@@ -75,11 +76,7 @@ class Tower(nn.Module, ABC):
                     setattr(module, name, frozen(tensor.to(device).to(dtype)))
 
     def upload(self, array: np.ndarray) -> Tensor:
-        """Copy to the device without waiting for the work that is queued there."""
-        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-        if self.device.type == "cuda":
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        return upload(torch.from_numpy(np.require(array, requirements=["C", "W"])), self.device)
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """From uint8 to float32, with the colours last in both."""
