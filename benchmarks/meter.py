@@ -10,12 +10,13 @@ import random
 import statistics
 import subprocess
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
 from PIL import Image
 
+from benchmarks.workload import print_table
 from vlmchat import families
 from vlmchat.budget import Meter
 from vlmchat.checkpoint import Checkpoint
@@ -27,12 +28,7 @@ WORDS = ("the", "coat", "in", "@1", "has", "two", "pockets", "and", "a", "belt,"
 
 
 def milliseconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
+    return 1000 * statistics.median(timeit.repeat(work, number=1, repeat=repeats))
 
 
 def keystroke(meter: Meter, turns: int, images: int) -> float:
@@ -71,9 +67,7 @@ def main() -> None:
     for detail in (family.details[0], family.details[-1]):
         cut = partial(family.cut, photo, family.layout(*PHOTO, detail))
         rows[f"Cutting 12 megapixels at detail {detail}"] = milliseconds(cut, 3)
-    print(f"| {name} | Median, ms |\n|---|---|")
-    for label, median in rows.items():
-        print(f"| {label} | {median:,.1f} |")
+    print_table([name, "Median, ms"], [[label, f"{median:,.1f}"] for label, median in rows.items()])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from skimage import data
 from torch import Tensor
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from benchmarks.workload import print_table
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.cli import main as vlmchat
 from vlmchat.engine.awq import PackedWeight
@@ -85,9 +86,8 @@ def main() -> None:
         if not args.awq and (status := vlmchat(["quantize", "--model", args.model, "-o", scratch])):
             raise SystemExit(status)
         results = compare(args.model, args.awq or Path(scratch))
-    print("| Weights | KL divergence | Same likeliest token | Tokens |\n|---|---|---|---|")
-    for name, result in results.items():
-        print(f"| {name} | {result['kl']:.3f} | {result['top_1']:.0%} | {result['tokens']} |")
+    rows = [[name, f"{each['kl']:.3f}", f"{each['top_1']:.0%}", each["tokens"]] for name, each in results.items()]
+    print_table(["Weights", "KL divergence", "Same likeliest token", "Tokens"], rows)
 
 
 if __name__ == "__main__":

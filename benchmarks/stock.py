@@ -146,7 +146,7 @@ def _linear(stored: DenseWeight | PackedWeight, mode: str, dtype: torch.dtype) -
         if not isinstance(stored, PackedWeight):
             raise LoadError("The awq baseline needs an AWQ checkpoint.")
         outputs, inputs = stored.q.shape
-        linear = _autoawq_linear(stored.q.is_cuda)(4, stored.group_size, inputs, outputs, False, "meta")
+        linear = autoawq_linear(stored.q.is_cuda)(4, stored.group_size, inputs, outputs, False, "meta")
         linear.load_state_dict(pack_gemm(stored), assign=True)
         return linear
     weight = (stored.dequantize() if isinstance(stored, PackedWeight) else stored.weight).to(dtype)
@@ -163,14 +163,19 @@ def _linear(stored: DenseWeight | PackedWeight, mode: str, dtype: torch.dtype) -
     return linear
 
 
-def _autoawq_linear(on_cuda: bool) -> Any:
-    """AutoAWQ's WQLinear_GEMM. The package's __init__ is not run: it needs `datasets` and an older transformers."""
+def import_autoawq(submodule: str) -> Any:
+    """A submodule such as "utils.packing_utils". The package's __init__ is not run: it needs `datasets`."""
     if "awq" not in sys.modules:
         spec = importlib.util.find_spec("awq")
         if spec is None:
-            raise LoadError("The awq baseline needs AutoAWQ: pip install --no-deps --no-build-isolation autoawq==0.2.9")
+            raise LoadError("AutoAWQ is missing: pip install --no-deps --no-build-isolation autoawq==0.2.9")
         sys.modules["awq"] = importlib.util.module_from_spec(spec)
-    gemm: Any = importlib.import_module("awq.modules.linear.gemm")
+    return importlib.import_module(f"awq.{submodule}")
+
+
+def autoawq_linear(on_cuda: bool) -> Any:
+    """AutoAWQ's WQLinear_GEMM, with its Triton kernel on a GPU and its plain path on a CPU."""
+    gemm = import_autoawq("modules.linear.gemm")
     gemm.TRITON_AVAILABLE = on_cuda and hasattr(gemm, "awq_gemm_triton")
     if on_cuda and not gemm.TRITON_AVAILABLE:
         raise LoadError("AutoAWQ's Triton kernel could not be imported, and its fallback is no fair baseline.")

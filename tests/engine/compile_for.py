@@ -1,11 +1,12 @@
-"""Compile the kernels for a GPU that is not here: `python -m tests.engine.compile_for 86`.
+"""Compile the kernels for GPUs that are not here: `python -m tests.engine.compile_for 86 120`.
 
 Runs the tuned path's own launch code at an 8B model's widths with the launches taken out, and prints each
-kernel's name and shared memory as JSON.
+card's kernels with their shared memory as JSON.
 """
 
 import json
 import sys
+from unittest.mock import patch
 
 import torch
 import triton
@@ -13,7 +14,6 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from tests.engine import random_decoder
-from tests.engine.test_kernels import run
 from vlmchat.engine.kernels.card import Card
 from vlmchat.engine.sampling import Draw, History
 from vlmchat.engine.tuned import TunedPath
@@ -27,22 +27,23 @@ class AbsentGpu:
         self.get_current_stream = lambda _: 0
 
 
-def compile_for(capability):
+def compile_for(capability, decoder):
     kernels, launch = {}, JITFunction.run
 
     def compile_only(function, *args, grid, warmup, **options):
         kernel = launch(function, *args, grid=grid, warmup=True, **options)
         kernels[kernel.hash] = kernel
 
-    JITFunction.run = compile_only
     triton.runtime.driver.set_active(AbsentGpu(capability))
-    shape = random_decoder.spec(hidden=4096, mlp=128, heads=32, kv_heads=8, head_dim=128, layers=2, vocab=512)
-    path = TunedPath(random_decoder.decoder(shape, "cpu", torch.bfloat16, 128), 1024, 1)
+    path = TunedPath(decoder, 1024, 1)
     path.card = Card(capability, 48)
-    logits = run(path, [(65, 64)])
-    path.sample(logits[:1], [Draw(0, Sampling(), 0.5)], History(1, shape.vocab, path.device))
-    return list(kernels.values())
+    with patch.object(JITFunction, "run", compile_only):
+        logits = random_decoder.run(path, [(65, 64)])
+        path.sample(logits[:1], [Draw(0, Sampling(), 0.5)], History(1, decoder.spec.vocab, path.device))
+    return [[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]
 
 
 if __name__ == "__main__":
-    print(json.dumps([[kernel.name, kernel.metadata.shared] for kernel in compile_for(int(sys.argv[1]))]))
+    shape = random_decoder.spec(hidden=4096, mlp=128, heads=32, kv_heads=8, head_dim=128, layers=2, vocab=512)
+    decoder = random_decoder.decoder(shape, "cpu", torch.bfloat16, 128)
+    print(json.dumps({card: compile_for(int(card), decoder) for card in sys.argv[1:]}))

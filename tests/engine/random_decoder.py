@@ -1,9 +1,11 @@
-"""Decoders made straight from a seed, in shapes that no checkpoint would have."""
+"""Decoders made straight from a seed, in shapes that no checkpoint would have, and passes to put them through."""
 
+import numpy as np
 import torch
 
 from vlmchat.engine.awq import PackedWeight
 from vlmchat.engine.decoder import Decoder, Layer, Rope
+from vlmchat.engine.kv_cache import Span, pages_for
 from vlmchat.engine.linear import Dense, Int4
 from vlmchat.families.spec import DecoderSpec, RopeSpec
 
@@ -46,3 +48,24 @@ def decoder(shape, device, dtype, group=64, outliers=False):
     layers = tuple(layer() for _ in range(shape.layers))
     head = Dense(head / shape.hidden**0.5)
     return Decoder(shape, Rope(shape.rope, device), embedding, layers, norm(shape.hidden), head)
+
+
+def run(path, lengths):
+    """Prefill each sequence in pieces, then decode them all together. Gives every pass's logits."""
+    generator, logits, sequences = torch.Generator().manual_seed(0), [], []
+
+    def forward(spans):
+        ids = torch.randint(path.decoder.spec.vocab, (sum(len(s.positions) for s in spans),), generator=generator)
+        logits.append(path.forward(path.embed(path.upload(ids)), spans))
+
+    def span(pages, start, count):
+        return Span(pages, start, np.arange(start, start + count)[:, None] * np.array([1, 1, 1, 0]))
+
+    for pieces in lengths:
+        pages = [path.new_page() for _ in range(pages_for(sum(pieces) + 2))]
+        for index, count in enumerate(pieces):
+            forward([span(pages, sum(pieces[:index]), count)])
+        sequences.append((pages, sum(pieces)))
+    for step in range(2):
+        forward([span(pages, length + step, 1) for pages, length in sequences])
+    return torch.cat(logits)

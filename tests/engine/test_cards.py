@@ -22,14 +22,20 @@ def card(capability):
     return Machine("cuda", "A card", 2**34, 2**34, divmod(capability, 10), zero_gpu=True)
 
 
-@pytest.mark.parametrize("capability", SHARED_KIB)
-def test_kernels_compile_and_fit_shared_memory(capability):
-    assert place(card(capability), Settings()).tuned
+@pytest.fixture(scope="module")
+def compiled():
+    """In a process of its own, because this one may have Triton's interpreter switched on."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.engine.compile_for", str(capability)]
+    command = [sys.executable, "-m", "tests.engine.compile_for", *map(str, SHARED_KIB)]
     result = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    kernels = json.loads(result.stdout)
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("capability", SHARED_KIB)
+def test_kernels_compile_and_fit_shared_memory(compiled, capability):
+    assert place(card(capability), Settings()).tuned
+    kernels = compiled[str(capability)]
     assert {name for name, _ in kernels} == set(KERNELS.split())
     assert max(shared for _, shared in kernels) <= SHARED_KIB[capability] * 1024
 

@@ -1,16 +1,15 @@
 """Each Triton kernel against its plain twin: on the GPU if there is one, and otherwise in Triton's interpreter."""
 
-import numpy as np
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
 from tests.engine import random_decoder
+from tests.engine.random_decoder import run
 from tests.engine.serving import GPU, relative_error
 from vlmchat.engine.kernels import int4
 from vlmchat.engine.kernels.card import Card
-from vlmchat.engine.kv_cache import Span, pages_for
 from vlmchat.engine.linear import Int4
 from vlmchat.engine.plain import PlainPath
 from vlmchat.engine.tuned import TunedPath
@@ -37,27 +36,6 @@ def test_int4_product_equals_dequantize_then_multiply(rows, outputs, inputs, gro
     assert relative_error(int4.multiply(card, x, linear, gated=True), gated) < TOLERANCE[dtype]
     assert torch.equal(int4.unpack(linear, dtype), weight.dequantize().to(dtype))
     assert torch.equal(linear.unpacked(torch.float32), weight.dequantize())
-
-
-def run(path, lengths):
-    """Prefill each sequence in pieces, then decode them all together. Gives every pass's logits."""
-    generator, logits, sequences = torch.Generator().manual_seed(0), [], []
-
-    def forward(spans):
-        ids = torch.randint(path.decoder.spec.vocab, (sum(len(s.positions) for s in spans),), generator=generator)
-        logits.append(path.forward(path.embed(path.upload(ids)), spans))
-
-    def span(pages, start, count):
-        return Span(pages, start, np.arange(start, start + count)[:, None] * np.array([1, 1, 1, 0]))
-
-    for pieces in lengths:
-        pages = [path.new_page() for _ in range(pages_for(sum(pieces) + 2))]
-        for index, count in enumerate(pieces):
-            forward([span(pages, sum(pieces[:index]), count)])
-        sequences.append((pages, sum(pieces)))
-    for step in range(2):
-        forward([span(pages, length + step, 1) for pages, length in sequences])
-    return torch.cat(logits)
 
 
 SHAPES = {
