@@ -78,7 +78,7 @@ def test_thinking_folds_away(text):
 
 
 def test_unfinished_thinking_is_open_and_empty_thinking_is_gone():
-    assert '<details class="thinking" open><summary>思考' in render("<think>Hm", thinking_label="思考")
+    assert '<details class="thinking" open><summary>' in render("<think>Hm")
     assert render("<think>\n\n</think>\n\nA cat.") == "<p>A cat.</p>\n"
 
 
@@ -86,7 +86,7 @@ def test_chips_name_only_images_that_exist():
     reply = "Image 2, **Image-1**, picture 2, 图1 和第2张图; not Image 3, image 1.5, image 2x2, `Image 1` or @1."
     assert chips(render(reply, {1, 2})) == [2, 1, 2, 1, 2]
     assert chips(render("[Image 1](https://example.org)", {1})) == []
-    assert chips(render_question(r"@2 和＠１, not \@2, a@2.org, `@2`, @3 or Image 1", {1, 2})) == [2, 1]
+    assert chips(render_question(r"@2 和＠１, not \@2, \＠2, a@2.org, `@2`, @3 or Image 1", {1, 2})) == [2, 1]
 
 
 class Inert(HTMLParser):

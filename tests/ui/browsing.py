@@ -11,13 +11,14 @@ from tests.ui.serving import PATIENCE, wait_until
 
 DESKTOP = {"viewport": {"width": 1440, "height": 900}, "locale": "en-US"}
 PHONE = {"viewport": {"width": 390, "height": 844}, "locale": "en-US", "has_touch": True, "is_mobile": True}
+RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 128, 0), (0, 0, 255), (255, 255, 255)
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-def start_chromium(playwright):
+def start_chromium(playwright, *flags):
     """The system's own, or else the one that Playwright installed."""
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
 class Watch:
@@ -26,24 +27,41 @@ class Watch:
     def __init__(self, page, url):
         self.faults = []
         self.expected = None  # a pattern for errors that the test provokes
-        own = (url, "data:", "blob:")
-        page.on(
-            "console", lambda line: line.type == "error" and self.faults.append(f"{line.text} {line.location['url']}")
-        )
+        self._own = (url, "data:", "blob:")
+        page.on("console", self._on_console)
         page.on("pageerror", lambda error: self.faults.append(str(error)))
-        page.on("request", lambda request: request.url.startswith(own) or self.faults.append(f"left: {request.url}"))
+        page.on("request", self._on_request)
 
     def check(self):
-        assert [fault for fault in self.faults if not (self.expected and re.search(self.expected, fault))] == []
+        """Fail on anything unexpected, and start afresh."""
+        faults = [fault for fault in self.faults if not (self.expected and re.search(self.expected, fault))]
+        self.faults, self.expected = [], None
+        assert faults == []
+
+    def _on_console(self, line):
+        if line.type == "error":
+            self.faults.append(f"{line.text} {line.location['url']}")
+
+    def _on_request(self, request):
+        if not request.url.startswith(self._own):
+            self.faults.append(f"left: {request.url}")
 
 
-def visit(context, url):
+def watched_tab(context, url):
     page = context.new_page()
-    page.set_default_timeout(PATIENCE * 1000)
     page.watch = Watch(page, url.partition("#")[0])
+    return page
+
+
+def go_to(page, url):
+    page.set_default_timeout(PATIENCE * 1000)
     page.goto(url)
     page.locator("#message").wait_for()
     return page
+
+
+def visit(context, url):
+    return go_to(watched_tab(context, url), url)
 
 
 def reload(page):
@@ -104,13 +122,24 @@ def answered(page, control):
     return settled(page)
 
 
+def new_chat(page):
+    button(page, "New chat").click()
+    expect(page.locator(".welcome")).to_be_visible()
+
+
+def serious_violations(page):
+    """By axe, which must have been evaluated in the page."""
+    found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+    return [(v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")]
+
+
 def used(page):
     """The meter's total."""
     return int(re.search(r"[\d,]+", page.locator(".total").inner_text())[0].replace(",", ""))
 
 
-def prompt_of(backend, index=-1):
-    return backend.prompter.show(backend.requests[index].plan)
+def prompt_of(backend):
+    return backend.prompter.show(backend.requests[-1].plan)
 
 
 def seen_colours(backend):

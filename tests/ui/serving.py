@@ -16,6 +16,7 @@ from vlmchat.ui.server import launch
 from vlmchat.ui.services import Services
 
 PATIENCE = 30  # seconds; only a failing test waits this long
+LONG = " ".join(map(str, range(2000)))  # a reply that is still going when the test looks
 
 
 def free_port():
@@ -38,9 +39,9 @@ def stand_in(script="A reply.", kind="internvl", **options):
 class App:
     """`open_model` may be replaced at any time. It is used at the next `use` or switch of model."""
 
-    def __init__(self, folder, *, shared=False, check=None, **services):
+    def __init__(self, folder, *, shared=False, **services):
         self.open_model = lambda settings: stand_in()
-        self.check = check
+        self.check = None
         models = Models(Settings(), open_model=lambda settings: self.open_model(settings), check=self._check)
         self.services = Services(models, Store(folder), shared, **services)
         self.store = self.services.store
@@ -49,6 +50,12 @@ class App:
         self.url = f"http://127.0.0.1:{port}/"
         access = Access.for_host("127.0.0.1", allowed_hosts=["chat.example.org"] if shared else [])
         self._blocks = launch(self.services, access, port)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
 
     @property
     def backend(self):

@@ -1,33 +1,16 @@
 """Keyboard, screen readers, themes, phones and Chinese, in Chromium."""
 
-import os
-import sys
-from pathlib import Path
-
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.ui.browsing import PHONE, ask, attach, button, choose, file_of, plain, settled
+from tests.ui.browsing import PHONE, ask, attach, button, choose, file_of, plain, serious_violations, settled
 
 pytestmark = pytest.mark.browser
 RICH = (
     "<think>Hm.</think>Image 1 and [a link](https://example.org), \\(x^2\\)\n\n| a |\n|---|\n| 1 |\n\n"
     "```python\ndef f(x=1): return 'a'  # b\n```\n\nSee. <ref>it</ref><box>[[0, 0, 500, 500]]</box>"
 )
-
-
-@pytest.fixture(scope="module")
-def axe():
-    path = Path(os.environ.get("VLMCHAT_AXE") or Path(sys.prefix, "axe/node_modules/axe-core/axe.min.js"))
-    if not path.is_file():
-        pytest.skip("axe-core is not installed; the test command installs it with npm")
-    return path.read_text(encoding="utf-8")
-
-
-def serious_violations(page):
-    found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-    return [(v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")]
 
 
 def too_wide(page):
@@ -56,15 +39,15 @@ def test_every_view_passes_axe_and_fits(app, open_page, axe, options):
     attach(page, plain("blue"))
     page.locator("#message").fill("x" * 6000 + " <image> @3 @")
     expect(page.locator(".excess")).to_be_visible()
+    assert page.locator(".composer").evaluate("box => box.scrollHeight <= box.clientHeight")
     check()
     page.locator("#message").fill("")
     for name in ("View image 1: red.png", "What the model saw", "Model: scripted"):
         check_over_the_page(button(page, name))
     for name in ("Show chats", "Show settings") if options else ():
         check_over_the_page(button(page, name))
-    choose(
-        page, file_of(Image.new("RGB", (9, 9)), "a.pdf", "PDF", save_all=True, append_images=[Image.new("RGB", (9, 9))])
-    )
+    sheet = Image.new("RGB", (9, 9))
+    choose(page, file_of(sheet, "a.pdf", "PDF", save_all=True, append_images=[sheet]))
     page.locator(".pages").wait_for()
     check()
 
@@ -114,3 +97,12 @@ def test_the_browsers_language_and_theme_are_followed_until_others_are_chosen(ap
     button(page, "English").click()
     expect(page.get_by_label("Message", exact=True)).to_have_value("<image>" + "字" * 2400)
     expect(page.locator("#vlmchat")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_drawer_closes_when_its_panel_has_room_beside_the_chat(page):
+    page.set_viewport_size({"width": 390, "height": 844})
+    button(page, "Show chats").click()
+    expect(page.locator(".scrim")).to_be_visible()
+    page.set_viewport_size({"width": 844, "height": 390})
+    expect(page.locator(".scrim")).to_be_hidden()
+    expect(page.locator("#chats")).to_be_visible()

@@ -2,16 +2,30 @@
 
 import base64
 import io
+import re
 
 import av
 import pytest
 from PIL import Image, ImageChops, ImageOps, ImageStat
 from playwright.sync_api import expect
 
-from tests.ui.browsing import PHONE, ask, attach, button, choose, file_of, plain, prompt_of, seen_colours, until
+from tests.ui.browsing import (
+    BLUE,
+    GREEN,
+    RED,
+    ask,
+    attach,
+    button,
+    choose,
+    file_of,
+    plain,
+    prompt_of,
+    seen_colours,
+    until,
+)
 
 pytestmark = pytest.mark.browser
-RED, GREEN, BLUE = (255, 0, 0), (0, 128, 0), (0, 0, 255)
+
 
 DELIVER = """([kind, name, type, data]) => {
     const transfer = new DataTransfer();
@@ -88,50 +102,11 @@ def test_heic_is_accepted_by_picker_and_by_drop_and_is_not_turned_twice(page, sh
 def test_a_file_that_is_no_image_is_refused_by_name_and_the_others_stay(page):
     page.watch.expected = "400"
     webp = file_of(Image.new("RGBA", (200, 150), (0, 0, 255, 255)), "a.jpg", "WEBP")
-    text = {"name": "b.png", "mimeType": "image/png", "buffer": b"just some words"}
+    text = {"name": "{toString}.png", "mimeType": "image/png", "buffer": b"just some words"}
     choose(page, webp, text, file_of(Image.new("CMYK", (100, 100), (0, 255, 255, 0)), "cmyk.jpg", "JPEG"))
     expect(page.locator(".card .name")).to_have_text(["a.jpg", "cmyk.jpg"])
-    expect(page.get_by_role("alert")).to_contain_text("b.png is not an image")
+    expect(page.get_by_role("alert")).to_have_text(re.compile(r"^\{toString\}.png is not an image"))
     expect(page.locator("#send")).to_be_enabled()
-
-
-def test_mentions_follow_their_pictures_through_reordering_and_removal(app, page):
-    attach(page, plain("red"), plain("green"), plain("blue"))
-    message, names = page.locator("#message"), page.locator(".card .name")
-    message.fill("@1 or @3? Not me@1.org")
-    page.locator(".thumb").nth(2).drag_to(page.locator(".thumb").nth(0), source_position={"x": 60, "y": 30}, steps=4)
-    expect(names).to_have_text(["blue.png", "red.png", "green.png"])
-    expect(message).to_have_value("@2 or @1? Not me@1.org")
-    page.locator(".thumb").nth(1).press("Alt+ArrowRight")
-    expect(names).to_have_text(["blue.png", "green.png", "red.png"])
-    button(page, "Remove image 2").click()
-    expect(message).to_have_value("@2 or @1? Not me@1.org")
-
-    button(page, "Remove image 1").click()  # still mentioned, so no other picture may take its number
-    expect(page.locator(".card .badge")).to_have_text(["2"])
-    expect(page.locator(".notes")).to_contain_text("There is no image 1")
-    expect(page.locator("#send")).to_be_disabled()
-    ask(page, "@2?")
-    assert seen_colours(app.backend) == {2: RED}
-
-
-def test_a_finger_reorders_on_a_phone(app, open_page):
-    page = open_page(app.url, **PHONE)
-    attach(page, plain("red"), plain("green"))
-    button(page, "Move image 1 later").tap()
-    expect(page.locator(".card .name")).to_have_text(["green.png", "red.png"])
-
-
-def test_the_menu_completes_a_mention(page):
-    attach(page, plain("red"), plain("green"))
-    message = page.locator("#message")
-    message.press_sequentially("Is @")
-    expect(page.get_by_role("option")).to_contain_text(["red.png", "green.png"])
-    message.press("ArrowDown")
-    message.press("Enter")
-    expect(message).to_have_value("Is @2 ")
-    expect(page.locator(".text-box mark")).to_have_text("@2")
-    expect(page.locator(".message")).to_have_count(0)
 
 
 def test_pdf_pages_are_picked_and_a_damaged_pdf_gets_a_message(app, page):
@@ -143,6 +118,8 @@ def test_pdf_pages_are_picked_and_a_damaged_pdf_gets_a_message(app, page):
     page.locator("#pages").fill("9")
     button(page, "Attach").click()
     expect(page.locator("dialog").get_by_role("alert")).to_contain_text("from 1 to 3")
+    page.locator("#pages").fill("1—3")
+    expect(page.locator(".page[aria-pressed=true]")).to_have_count(3)
     page.locator("#pages").fill("1")
     button(page, "Page 3").click()
     button(page, "Attach").click()

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.browsing import answered, ask, attach, button, plain, reload
+from tests.ui.browsing import answered, ask, attach, button, new_chat, plain, reload
 
 pytestmark = pytest.mark.browser
 
@@ -11,11 +11,6 @@ pytestmark = pytest.mark.browser
 def row_action(page, name):
     page.locator(".chat-row").first.hover()
     button(page.locator(".chat-row").first, name).click()
-
-
-def new_chat(page):
-    button(page, "New chat").click()
-    expect(page.locator(".welcome")).to_be_visible()
 
 
 def test_a_reload_loses_nothing_and_every_browser_sees_the_same(app, page, open_page):
@@ -103,3 +98,25 @@ def test_a_draft_outlives_its_chat_being_deleted_elsewhere(app, page):
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator(".welcome")).to_be_visible()
     expect(page.locator("#message")).to_have_value("Keep me")
+
+
+def test_back_and_forward_move_between_chats(page):
+    question = page.locator(".message.user")
+    ask(page, "First")
+    new_chat(page)
+    ask(page, "Second")
+    page.go_back()
+    expect(question).to_contain_text("First")
+    page.go_forward()
+    expect(question).to_contain_text("Second")
+
+
+def test_a_failed_import_is_forgotten_after_one_that_works(page, client):
+    page.watch.expected = "400"
+    ask(page, "Hello")
+    archive = {"name": "chats.zip", "mimeType": "application/zip", "buffer": client.get("export").content}
+    page.locator("#import-file").set_input_files(archive | {"buffer": b"not an archive"})
+    expect(page.locator(".toast.error")).to_be_visible()
+    page.locator("#import-file").set_input_files(archive)
+    expect(page.locator(".toast", has_text="Imported")).to_be_visible()
+    assert page.locator(".toast.error").count() == 0

@@ -8,9 +8,19 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.batch.conftest import paint, read_csv, target_colour
-from tests.ui.browsing import PHONE, ask, attach, button, file_of, plain, reload, seen_colours, until
+from tests.ui.browsing import (
+    PHONE,
+    ask,
+    attach,
+    button,
+    file_of,
+    plain,
+    reload,
+    seen_colours,
+    serious_violations,
+    until,
+)
 from tests.ui.serving import stand_in, wait_until
-from tests.ui.test_access import axe, serious_violations  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.browser
 
@@ -125,6 +135,18 @@ def test_a_folder_a_list_and_refusals_before_starting(app, page, tmp_path):
     assert [target_colour(request)[0] for request in app.backend.requests] == [2, 1]
 
 
+def test_the_tab_opens_at_the_next_press_if_the_server_was_away(page):
+    page.watch.expected = "net::ERR_"
+    page.context.set_offline(True)
+    try:
+        button(page, "Compare many").click()
+        expect(page.locator(".toast.error")).to_contain_text("cannot be reached")
+    finally:
+        page.context.set_offline(False)
+    button(page, "Compare many").click()
+    expect(page.locator("#compare-question")).to_be_visible()
+
+
 def test_dropped_files_go_where_they_are_dropped(page):
     button(page, "Compare many").click()
     drop = """(zone, bytes) => {
@@ -183,7 +205,7 @@ def test_results_come_into_view_and_each_row_opens_in_a_chat_of_its_own(app, pag
     expect(page.locator("#message")).to_have_value("Unsent @1")
 
 
-def test_in_chinese_on_a_dark_phone_with_a_warning(app, open_page, axe):  # noqa: F811
+def test_in_chinese_on_a_dark_phone_with_a_warning(app, open_page, axe):
     app.use(stand_in(scores=lambda request, choices: [0.1, 0.8]))
     page = open_page(app.url, **PHONE | {"color_scheme": "dark", "locale": "zh-CN"})
     fill_in(page, [shade(value, f"{'long' * 20}{value}.png") for value in range(7)], choices="是，否", tab="批量比较")

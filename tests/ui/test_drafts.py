@@ -1,12 +1,11 @@
-"""What a draft's mentions mean as images come and go, and moving between chats, in Chromium."""
+"""What a draft's mentions mean as images come and go, in Chromium."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.browsing import ask, attach, button, plain, reload, seen_colours, until
+from tests.ui.browsing import BLUE, GREEN, PHONE, RED, WHITE, ask, attach, button, plain, reload, seen_colours, until
 
 pytestmark = pytest.mark.browser
-GREEN, BLUE, WHITE = (0, 128, 0), (0, 0, 255), (255, 255, 255)
 
 
 def test_a_mention_of_a_removed_image_waits_for_its_replacement(app, page):
@@ -48,24 +47,40 @@ def test_all_images_are_set_or_removed_at_once(page):
     expect(page.locator("#message")).to_have_value("看＠1和＠２?")
 
 
-def test_back_and_forward_move_between_chats(page):
-    question = page.locator(".message.user")
-    ask(page, "First")
-    button(page, "New chat").click()
-    expect(question).to_have_count(0)
-    ask(page, "Second")
-    page.go_back()
-    expect(question).to_contain_text("First")
-    page.go_forward()
-    expect(question).to_contain_text("Second")
+def test_mentions_follow_their_pictures_through_reordering_and_removal(app, page):
+    attach(page, plain("red"), plain("green"), plain("blue"))
+    message, names = page.locator("#message"), page.locator(".card .name")
+    message.fill("@1 or @3? Not me@1.org")
+    page.locator(".thumb").nth(2).drag_to(page.locator(".thumb").nth(0), source_position={"x": 60, "y": 30}, steps=4)
+    expect(names).to_have_text(["blue.png", "red.png", "green.png"])
+    expect(message).to_have_value("@2 or @1? Not me@1.org")
+    page.locator(".thumb").nth(1).press("Alt+ArrowRight")
+    expect(names).to_have_text(["blue.png", "green.png", "red.png"])
+    button(page, "Remove image 2").click()
+    expect(message).to_have_value("@2 or @1? Not me@1.org")
+
+    button(page, "Remove image 1").click()  # still mentioned, so no other picture may take its number
+    expect(page.locator(".card .badge")).to_have_text(["2"])
+    expect(page.locator(".notes")).to_contain_text("There is no image 1")
+    expect(page.locator("#send")).to_be_disabled()
+    ask(page, "@2?")
+    assert seen_colours(app.backend) == {2: RED}
 
 
-def test_a_failed_import_is_forgotten_after_one_that_works(page, client):
-    page.watch.expected = "400"
-    ask(page, "Hello")
-    archive = {"name": "chats.zip", "mimeType": "application/zip", "buffer": client.get("export").content}
-    page.locator("#import-file").set_input_files(archive | {"buffer": b"not an archive"})
-    expect(page.locator(".toast.error")).to_be_visible()
-    page.locator("#import-file").set_input_files(archive)
-    expect(page.locator(".toast", has_text="Imported")).to_be_visible()
-    assert page.locator(".toast.error").count() == 0
+def test_a_finger_reorders_on_a_phone(app, open_page):
+    page = open_page(app.url, **PHONE)
+    attach(page, plain("red"), plain("green"))
+    button(page, "Move image 1 later").tap()
+    expect(page.locator(".card .name")).to_have_text(["green.png", "red.png"])
+
+
+def test_the_menu_completes_a_mention(page):
+    attach(page, plain("red"), plain("green"))
+    message = page.locator("#message")
+    message.press_sequentially("Is @")
+    expect(page.get_by_role("option")).to_contain_text(["red.png", "green.png"])
+    message.press("ArrowDown")
+    message.press("Enter")
+    expect(message).to_have_value("Is @2 ")
+    expect(page.locator(".text-box mark")).to_have_text("@2")
+    expect(page.locator(".message")).to_have_count(0)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from skimage import data
 
 from tests.conftest import SMOLVLM_256M
-from tests.ui.browsing import answered, ask, attach, button, file_of, send, until
+from tests.ui.browsing import answered, ask, attach, button, file_of, new_chat, send, until
 from tests.ui.process import running
 from tests.ui.serving import free_port
 from vlmchat.model import Model
@@ -28,8 +28,8 @@ def answer(page, question):
 
 def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_path, open_page):
     port, options = free_port(), ("--model", SMOLVLM_256M, "--device", "cpu", "--max-tokens", "12")
-    flag = Image.new("RGB", (800, 400), "red")
-    flag.paste("blue", (400, 0, 800, 400))
+    flag = Image.new("RGB", (500, 250), "red")
+    flag.paste("blue", (250, 0, 500, 250))
     with running(tmp_path, port, *options) as server:
         page = open_page(server.url)
         page.watch.expected = "net::ERR_"  # while the server is dead
@@ -97,8 +97,7 @@ def test_the_right_image_is_named_by_number_in_one_turn_and_across_turns(real_ap
     button(page, "Edit").click()
     assert named(1) == ["cat"]
 
-    button(page, "New chat").click()
-    expect(page.locator(".welcome")).to_be_visible()
+    new_chat(page)
     for number, photo in enumerate(photos(), 1):
         attach(page, photo)
         assert named(number) == [SUBJECTS[number - 1]]

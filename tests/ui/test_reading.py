@@ -100,6 +100,19 @@ def test_a_box_is_never_placed_by_a_silent_guess_and_covers_the_upright_image(ap
     assert picture.evaluate("async img => (await img.decode(), img.naturalWidth / img.naturalHeight)") == 2 / 3
 
 
+def test_several_boxes_are_placed_at_once_or_one_by_one(app, page):
+    app.backend.script = "<ref>a</ref><box>[[0, 0, 500, 500]]</box> <ref>b</ref><box>[[500, 500, 900, 900]]</box>"
+    attach(page, plain("red"), plain("green"))
+    questions = ask(page, "Where?").locator(".box-choice")
+    expect(questions.get_by_role("button", include_hidden=True)).to_have_text(["1", "2"] * 3)
+    button(questions.first, "Image 2").click()
+    expect(page.locator(".boxed[data-image='2'] .box")).to_have_text(["a", "b"])
+    page.get_by_text("Choose for each box").click()
+    button(questions.last, "Image 1").click()
+    expect(page.locator(".boxed[data-image='1'] .box")).to_have_text(["b"])
+    expect(button(questions.nth(1), "Image 2")).to_have_attribute("aria-pressed", "true")
+
+
 def test_a_box_in_pixels_is_drawn_on_the_image_that_the_reply_names(app, open_page):
     def script(request):
         layout = request.plan.images[1].layout
@@ -161,7 +174,7 @@ def test_the_view_follows_a_reply_until_the_reader_scrolls_up(app, page):
     send(page, "Go")
     until(page, lambda: transcript.evaluate("element => element.scrollTop") > 300)
     transcript.hover()
-    page.mouse.wheel(0, -5000)
+    page.mouse.wheel(0, -100_000)
     lines = page.locator(".reply p").count()
     until(page, lambda: page.locator(".reply p").count() > lines + 30)
     expect(page.locator(".said")).to_be_in_viewport()

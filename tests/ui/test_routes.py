@@ -6,20 +6,17 @@ import threading
 import pytest
 
 from tests.ui.browsing import plain
-from tests.ui.serving import PATIENCE, App, stand_in, wait_until
+from tests.ui.serving import LONG, PATIENCE, App, stand_in, wait_until
 from vlmchat.errors import GenerationError
 from vlmchat.store import StoreError
 from vlmchat.types import Delta, Message
 from vlmchat.ui.line import Line
 from vlmchat.ui.replies import Replies
 
-LONG = " ".join(map(str, range(2000)))
-
 
 def upload(client, colour="red", number=1):
-    return client.post("images", params={"name": colour}, content=plain(colour)["buffer"]).json()["image"] | {
-        "number": number
-    }
+    image = client.post("images", params={"name": colour}, content=plain(colour)["buffer"]).json()["image"]
+    return image | {"number": number}
 
 
 def message(text="Hello", images=(), chat=None, **draft):
@@ -129,24 +126,31 @@ def test_a_chat_has_one_reply_at_a_time_and_deleting_it_stops_that(app, client):
 
 
 def test_the_line_is_bounded_and_served_in_order(tmp_path):
-    app = App(tmp_path, replies=Replies(Line(room=2)))
     go = threading.Semaphore(0)
-    backend = app.use(stand_in(lambda request: go.acquire(timeout=PATIENCE) and "Done"))
-    try:
-        with app.client() as client:
-            requests = [client.build_request("POST", "send", json=message(text)) for text in "abc"]
-            streams = [client.send(request, stream=True).iter_lines() for request in requests]
-            places = [(json.loads(line).get("place") for line in stream) for stream in streams]
-            assert "Too many people" in client.post("send", json=message("d")).json()["error"]
-            assert 1 in places[1] and 2 in places[2]
-            go.release()
-            assert 1 in places[2]
-            go.release(2)
-            assert all(list(rest) for rest in places)
+    with App(tmp_path, replies=Replies(Line(room=2))) as app, app.client() as client:
+        backend = app.use(stand_in(lambda request: go.acquire(timeout=PATIENCE) and "Done"))
+        requests = [client.build_request("POST", "send", json=message(text)) for text in "abc"]
+        streams = [client.send(request, stream=True).iter_lines() for request in requests]
+        places = [(json.loads(line).get("place") for line in stream) for stream in streams]
+        assert "Too many people" in client.post("send", json=message("d")).json()["error"]
+        assert 1 in places[1] and 2 in places[2]
+        go.release()
+        assert 1 in places[2]
+        go.release(2)
+        assert all(list(rest) for rest in places)
         assert [request.plan.prompt.messages[0].text for request in backend.requests] == ["a", "b", "c"]
         assert len(app.store.chats.find("local")) == 3
-    finally:
-        app.close()
+
+
+def test_each_visitors_images_are_read_ahead_once_however_they_take_turns(shared_app):
+    offered = []
+    shared_app.backend.read_ahead = lambda plan, pixels: offered.append(plan.prompt.owner)
+    with shared_app.client() as one, shared_app.client() as other:
+        drafts = [(one, [upload(one, "red")]), (other, [upload(other, "blue")])]
+        for text in ("W", "Wh", "Why"):
+            for client, images in drafts:
+                client.post("meter", json=message(text, images))
+    assert len(offered) == len(set(offered)) == 2
 
 
 @pytest.mark.parametrize("junk", [None, True, -1, 10**30, 1.5, "", "\ud800", [], [None], {}, {"x": []}], ids=ascii)
@@ -183,6 +187,5 @@ def test_a_chat_opens_whatever_an_imported_archive_put_beside_its_replies(app, c
 
 def test_the_api_answers_on_the_pages_port(app, client):
     body = {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}]}
-    assert (
-        client.post(f"{app.url}v1/chat/completions", json=body).json()["choices"][0]["message"]["content"] == "A reply."
-    )
+    (choice,) = client.post(f"{app.url}v1/chat/completions", json=body).json()["choices"]
+    assert choice["message"]["content"] == "A reply."

@@ -4,16 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.ui.browsing import attach, button, plain, send, settled
-from tests.ui.serving import App, stand_in
+from tests.ui.serving import stand_in
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture(scope="module")
-def shared_app(tmp_path_factory):
-    app = App(tmp_path_factory.mktemp("shared"), shared=True)
-    yield app
-    app.close()
 
 
 def about_the_image(request):

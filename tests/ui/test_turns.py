@@ -10,6 +10,7 @@ from tests.ui.browsing import (
     ask,
     attach,
     button,
+    new_chat,
     plain,
     prompt_of,
     reload,
@@ -17,18 +18,19 @@ from tests.ui.browsing import (
     send,
     settled,
     until,
+    visit,
 )
-from tests.ui.serving import wait_until
+from tests.ui.serving import LONG, wait_until
 
 pytestmark = pytest.mark.browser
-LONG = " ".join(map(str, range(2000)))
 
 
 def turns_of(request):
     return [(m.role, m.text, [image.name for image in m.images]) for m in request.plan.prompt.messages]
 
 
-def test_stop_and_closing_the_tab_both_stop_the_model(app, page, open_page):
+def test_stop_and_closing_the_tab_both_stop_the_model(app, desktop_browser, open_page):
+    page = visit(desktop_browser, app.url)
     backend = app.backend
     backend.script, backend.delay = LONG, 0.05
     send(page, "Count")
@@ -41,6 +43,7 @@ def test_stop_and_closing_the_tab_both_stop_the_model(app, page, open_page):
     send(page, "Again")
     expect(page.locator(".reply").last).to_contain_text("3 4 5")
     address = page.url
+    page.watch.check()
     page.close()
     wait_until(lambda: backend.running == 0)
     assert backend.emitted < 500
@@ -117,9 +120,10 @@ def test_enter_sends_except_with_shift_or_during_composition(app, page):
     message, keyboard = page.locator("#message"), page.context.new_cdp_session(page)
     message.press_sequentially("a")
     message.press("Shift+Enter")
+    page.evaluate("addEventListener('keydown', (event) => (window.taken = event.defaultPrevented))")
     keyboard.send("Input.imeSetComposition", {"text": "ni", "selectionStart": 2, "selectionEnd": 2})
     keyboard.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter", "windowsVirtualKeyCode": 13})
-    page.wait_for_timeout(300)
+    assert page.evaluate("taken") is False
     keyboard.send("Input.insertText", {"text": "你"})
     ask(page)
     assert [turns_of(request) for request in app.backend.requests] == [[("user", "a\n你", [])]]
@@ -144,8 +148,7 @@ def test_a_reply_goes_on_while_another_chat_is_shown(app, page):
     backend.script, backend.delay, backend.concurrency = LONG, 0.05, 2
     send(page, "Count")
     expect(page.locator(".reply")).to_contain_text("1 2")
-    button(page, "New chat").click()
-    expect(page.locator(".welcome")).to_be_visible()
+    new_chat(page)
     backend.script = "Hello."
     expect(ask(page, "Hi").locator(".reply")).to_have_text("Hello.")
     button(page, "Count").click()

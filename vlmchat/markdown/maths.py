@@ -17,7 +17,13 @@ _CLOSERS = {"\\(": "\\)", "\\[": "\\]", "$$": "$$"}
 # As in Pandoc: no space just inside the dollars, and no digit (or here, letter) just outside.
 _DOLLARS = re.compile(r"(?<![0-9A-Za-z$])\$(?![\s$])((?:[^$\\\n`]|\\.){1,400})(?<!\s)\$(?![0-9A-Za-z$])")
 _NOTATION = re.compile(r"\\[A-Za-z]|[\^_=]")
-_PROSE = re.compile(r"[^\W\d_]{2,}(?<![A-Z]{2})(?![\w(])|[\u3000-\u9fff\uff00-\uffef]|\*\*|^[\W_]*$|[-+/,(~–]$")
+_PROSE = re.compile(
+    r"[^\W\d_]{2,}(?<![A-Z]{2})(?![\w(])"  # a word, but not AB or sin(
+    r"|[\u3000-\u9fff\uff00-\uffef]"  # Chinese, or its punctuation
+    r"|\*\*"  # bold type
+    r"|^[\W_]*$"  # signs alone
+    r"|[-+/,(~–]$"  # what stands between two prices, as in $3-$4
+)
 _MACROS = re.compile(r"\\(?:(?:re)?new[a-z]+|[egx]?def|let|Declare[A-Za-z]+)(?![A-Za-z])")  # may expand without end
 _ELEMENTS = re.compile(
     "math|m(?:[ino]|text|space|row|frac|sqrt|root|style|padded|phantom|enclose|sub|sup|subsup|under|over|underover"

@@ -24,12 +24,14 @@ IMAGE_NAME = re.compile(
     r"|第 ?([0-9]{1,4}) ?[张幅](?:图片|图像|照片|图)",
     re.IGNORECASE,
 )
+# The stars in a*b and 2**3.
 _PRODUCT = re.compile(r"(?<=[0-9A-Za-z)\]])(?:\*(?=[0-9A-Za-z(])|\*\*(?=[0-9]))")
-_CHINESE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
+_CJK = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
+# From an opening tag at the start, or else up to a closing tag on a line of its own that no code comes before.
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|((?:(?!<think>|```).)*?)^</think>$", re.DOTALL | re.MULTILINE)
 
 
-def render(text: str, numbers: Collection[int] = (), thinking_label: str = "Thinking") -> str:
+def render(text: str, numbers: Collection[int] = ()) -> str:
     """A reply, finished or not. Where it names an image that is in `numbers`, the name becomes a chip."""
     thought, answer = split_thinking(text)
     env = {"numbers": numbers, "names": IMAGE_NAME}
@@ -37,8 +39,8 @@ def render(text: str, numbers: Collection[int] = (), thinking_label: str = "Thin
     if not thought:
         return html
     state = "" if "</think>" in text else " open"
-    summary = f"<summary>{escape(thinking_label)}</summary>"
-    return f'<details class="thinking"{state}>{summary}{_parser.render(thought, env)}</details>\n{html}'
+    folded = f"<summary>Thinking</summary>{_parser.render(thought, env)}"
+    return f'<details class="thinking"{state}>{folded}</details>\n{html}'
 
 
 def render_question(text: str, numbers: Collection[int] = ()) -> str:
@@ -49,7 +51,9 @@ def render_question(text: str, numbers: Collection[int] = ()) -> str:
 def split_thinking(text: str) -> tuple[str, str]:
     """A reply's thinking and its answer. Some prompts end with the opening tag, so the reply has only the other."""
     match = _THOUGHT.match(text) if "think>" in text else None
-    return ((match[1] or match[2] or "").strip(), text[match.end() :].lstrip("\n")) if match else ("", text)
+    if not match:
+        return "", text
+    return (match[1] or match[2] or "").strip(), text[match.end() :].lstrip("\n")
 
 
 def _emphasis(state: StateInline, silent: bool) -> bool:
@@ -65,8 +69,8 @@ def _emphasis(state: StateInline, silent: bool) -> bool:
     before, after = source[start - 1 : start].strip(), source[state.pos : state.pos + 1].strip()
     if source.startswith("**", start) and before and after:
         for delimiter in state.delimiters[known:]:
-            delimiter.open |= bool(_CHINESE.match(before))
-            delimiter.close |= bool(_CHINESE.match(after))
+            delimiter.open |= bool(_CJK.match(before))
+            delimiter.close |= bool(_CJK.match(after))
     return True
 
 
@@ -77,7 +81,8 @@ def _links_and_chips(state: StateCore) -> None:
         for token in block.children or ():
             if token.type in ("link_open", "link_close"):
                 in_link = token.type == "link_open"
-                token.attrs |= {"target": "_blank", "rel": "noopener noreferrer nofollow"} if in_link else {}
+                if in_link:
+                    token.attrs |= {"target": "_blank", "rel": "noopener noreferrer nofollow"}
             elif token.type == "text" and not in_link and state.env["numbers"]:
                 token.type = "html_inline"
                 token.content = _with_chips(token.content, state.env["names"], state.env["numbers"])

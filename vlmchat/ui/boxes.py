@@ -25,14 +25,13 @@ def record(prompter: Prompter, budget: Budget, reply: str) -> dict[str, Any]:
         return {}
     question = next((m.text for m in reversed(budget.plan.prompt.messages) if m.role == "user"), "")
     likely = _only(_named(reply, sizes) or _named(question, sizes))  # shown with the choice beside it
-    boxes = []
-    for box in found:
+
+    def placed(box: Box) -> dict[str, Any]:
         sure = _only(set(sizes)) or _only(_named(_sentence(reply, box), sizes))
-        image = sure or likely
-        boxes.append(
-            {"label": box.label, "corners": box.corners, "scale": box.scale, "image": image, "certain": bool(sure)}
-        )
-    return {"boxes": boxes, "sizes": {str(number): size for number, size in sizes.items()}}
+        image = {"image": sure or likely, "certain": bool(sure)}
+        return {"label": box.label, "corners": box.corners, "scale": box.scale} | image
+
+    return {"boxes": list(map(placed, found)), "sizes": {str(number): size for number, size in sizes.items()}}
 
 
 def view(info: dict[str, Any]) -> dict[str, Any]:
@@ -45,13 +44,13 @@ def view(info: dict[str, Any]) -> dict[str, Any]:
 
 def assign(info: dict[str, Any], index: int | None, image: int) -> dict[str, Any]:
     """The user's choice of image for one box, or for every box whose image the reply does not name."""
-    shown = view(info)
-    if image not in shown["candidates"]:
+    if image not in view(info)["candidates"]:
         raise InputError(f"The model did not see image {image} when it wrote this reply.")
-    chosen = [not box["certain"] and index in (None, place) for place, box in enumerate(shown["boxes"])]
-    return info | {
-        "boxes": [box | {"image": image} if on else box for box, on in zip(info["boxes"], chosen, strict=False)]
-    }
+    boxes = [
+        box | {"image": image} if not box["certain"] and index in (None, place) else box
+        for place, box in enumerate(info.get("boxes", [])[:MAX_BOXES])
+    ]
+    return info | {"boxes": boxes}
 
 
 def _box_view(stored: dict[str, Any], sizes: dict[str, list[int]]) -> dict[str, Any]:

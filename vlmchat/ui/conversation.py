@@ -12,6 +12,8 @@ from vlmchat.store import NotFoundError, Store, StoredMessage
 from vlmchat.types import ImageRef, Message, PixelSource, Prompt
 from vlmchat.ui.drafts import Draft
 
+_CHANGED = "This chat has changed in another window. Look it over, and try again."
+
 
 class Conversation:
     """As it was when this was made. `chat` is None for a chat that has not begun."""
@@ -37,7 +39,12 @@ class Conversation:
         for index, stored in enumerate(self.path):
             if stored.id == turn and stored.message.role == role:
                 return index
-        raise NotFoundError("This chat has changed in another window. Look it over, and try again.")
+        raise NotFoundError(_CHANGED)
+
+    def require_last(self, turn: int | None) -> None:
+        """Refuse a window that has not seen the whole chat: its `@N` may mean other pictures."""
+        if turn != (self.path[-1].id if self.path else None):
+            raise InputError(_CHANGED)
 
     def before(self, draft: Draft) -> list[StoredMessage]:
         """The messages that a draft follows."""
@@ -91,6 +98,5 @@ class Conversation:
 def _within(message: Message, highest: int) -> Message:
     if all((image.detail or 0) <= highest for image in message.images):
         return message
-    return replace(
-        message, images=tuple(replace(i, detail=i.detail and min(i.detail, highest)) for i in message.images)
-    )
+    images = (replace(image, detail=image.detail and min(image.detail, highest)) for image in message.images)
+    return replace(message, images=tuple(images))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from vlmchat.errors import InputError
+from vlmchat.images import Picture
 from vlmchat.prompt import MAX_IMAGES
 from vlmchat.store import Store
 from vlmchat.types import ImageRef, Notice, check_number
@@ -41,7 +43,7 @@ class Draft:
         store.drafts.set(owner, chat, {} if self == Draft() else self.as_json(), [image.digest for image in images])
 
     def as_json(self) -> dict[str, Any]:
-        images = [image_json(*pair) for pair in zip(self.images, self.notices, strict=True)]
+        images = [_image_json(*pair) for pair in zip(self.images, self.notices, strict=True)]
         return {
             "text": self.text,
             "images": images,
@@ -54,8 +56,9 @@ class Draft:
         return (self.text, [i.digest for i in self.images]) == (other.text, [i.digest for i in other.images])
 
 
-def image_json(image: ImageRef, notices: tuple[Notice, ...] = ()) -> dict[str, Any]:
-    return vars(image) | {"notices": [vars(notice) for notice in notices]}
+def keep_images(store: Store, owner: str, pictures: Iterable[Picture]) -> list[dict[str, Any]]:
+    """Store the pictures, and describe them as a draft's images."""
+    return [_image_json(store.images.put(owner, picture), picture.notices) for picture in pictures]
 
 
 def parse_notices(data: Any) -> tuple[Notice, ...]:
@@ -81,3 +84,7 @@ def _image(data: Any) -> ImageRef:
     size = field(data, "width", int), field(data, "height", int)
     name, detail = field(data, "name", str)[:MAX_NAME], field(data, "detail", int, None)
     return ImageRef(field(data, "digest", str), name, *size, number, detail, field(data, "left_out", bool, False))
+
+
+def _image_json(image: ImageRef, notices: tuple[Notice, ...]) -> dict[str, Any]:
+    return vars(image) | {"notices": [vars(notice) for notice in notices]}

@@ -24,9 +24,9 @@ class _Attempt:
     """One try at getting a model ready."""
 
     settings: Settings
+    chosen: bool = False  # on the page, so it is remembered once it has loaded
     model: Model | None = None
     failure: str = ""  # why it could not be opened or loaded
-    checking: bool = False
     sight: Sight | None = None
     abandoned: threading.Event = field(default_factory=threading.Event)
 
@@ -44,7 +44,7 @@ class Models:
     ) -> None:
         """`store` keeps the last model that was switched to and loaded, for a start that names none."""
         self._open, self._load, self._check, self._on_failure = open_model, load, check, on_failure
-        self._store, self._named = store, settings.model
+        self._store = store
         self._recalled = None
         if store and not settings.model and not settings.remote:
             self._recalled = store.settings.get(_APP).get("model")
@@ -66,14 +66,14 @@ class Models:
 
     def start(self, *, wait: bool = False) -> None:
         """Get the model ready, in the background or in this very thread. After a failure, this tries again."""
-        self._begin(self.settings, wait)
+        self._begin(_Attempt(self.settings, self._attempt.chosen), wait)
 
     def switch(self, name: str) -> None:
         """A name that cannot be opened is refused here, and the present model stays."""
         settings = replace(self.settings, model=name)
         if settings != self.settings or self.status()["stage"] == "failed":
             self._open(settings).close()  # it is opened again once the memory of the present one is free
-            self._begin(settings)
+            self._begin(_Attempt(settings, chosen=True))
 
     def status(self) -> dict[str, Any]:
         attempt = self._attempt
@@ -84,7 +84,7 @@ class Models:
         sight = None
         if attempt.sight:
             sight = {"state": "passed" if attempt.sight.ok else "failed", "detail": attempt.sight.detail}
-        elif attempt.checking and model.progress.stage == "ready":
+        elif self._check and model.progress.stage == "ready":
             sight = {"state": "running", "detail": ""}
         return vars(model.progress) | {
             "name": model.name,
@@ -105,10 +105,10 @@ class Models:
         if attempt.model and attempt.model.progress.stage == "ready":
             attempt.model.close()
 
-    def _begin(self, settings: Settings, wait: bool = False) -> None:
+    def _begin(self, attempt: _Attempt, wait: bool = False) -> None:
         with self._swapping:
             self._attempt.abandoned.set()
-            attempt = self._attempt = _Attempt(settings, checking=self._check is not None)
+            self._attempt = attempt
         if wait:
             self._prepare(attempt)
         else:
@@ -138,7 +138,7 @@ class Models:
                     attempt.failure = describe(error)
                     self._on_failure(attempt.failure)
                 return
-        if self._store and attempt.settings.model != self._named:
+        if self._store and attempt.chosen:
             with suppress(StoreError):  # saving a chat will say so, to someone who is looking
                 self._store.settings.set(_APP, {"model": attempt.settings.model})
         if self._check:

@@ -80,13 +80,13 @@ def _info(stored: StoredMessage) -> dict[str, Any]:
     """Only values of the right type, because an imported archive can hold anything."""
     info = stored.info
     shown = {name: info[name] for name in ("model", "finish_reason", "error") if isinstance(info.get(name), str)}
-    figures = {
-        name: value
-        for name in (*FIGURES, "repetition_penalty")
-        if type(value := info.get(name)) in (int, float) and abs(value) < math.inf  # type: ignore[arg-type]
-    }
-    shown |= {"repetition_penalty": figures.pop("repetition_penalty", 1)}
-    shown |= figures if len(figures) == len(FIGURES) else {}
+    if all(_is_number(info.get(name)) for name in FIGURES):
+        shown |= {name: info[name] for name in FIGURES}
+    shown["repetition_penalty"] = penalty if _is_number(penalty := info.get("repetition_penalty")) else 1
     with suppress(InputError):
         shown["notices"] = [vars(notice) for notice in parse_notices(info)]
     return shown | ({"finish_reason": "interrupted"} if stored.status == "interrupted" else {})
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < math.inf

@@ -30,12 +30,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class Call:
     """One request, read in full."""
 
-    request: Request
     owner: str
     params: dict[str, str]  # from the path and the query
     body: dict[str, Any]  # if JSON was sent
     data: bytes  # if anything else was
-    context: contextvars.Context
 
     def field(self, name: str, kind: type[T], default: Any = _REQUIRED) -> T:
         return field(self.body, name, kind, default)
@@ -91,11 +89,15 @@ def download(content: bytes, filename: str, media_type: str) -> Response:
     return Response(content, media_type=media_type, headers={"Content-Disposition": disposition})
 
 
-def spawn(call: Call, work: Callable[[], None]) -> threading.Thread:
-    """Run `work` in a thread that keeps the context of `call`, by which ZeroGPU knows whose quota to use."""
-    thread = threading.Thread(target=call.context.run, args=(work,), daemon=True)
-    thread.start()
-    return thread
+def jpeg(data: bytes) -> Response:
+    """Cached by the browser alone, and apart for each visitor who uses it."""
+    headers = {"Cache-Control": "private, max-age=86400", "Vary": "Cookie, Authorization"}
+    return Response(data, media_type="image/jpeg", headers=headers)
+
+
+def spawn(work: Callable[[], None]) -> None:
+    """Run `work` in a thread that keeps the request's context, by which ZeroGPU knows whose quota to use."""
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
 
 
 def _read(request: Request, data: bytes) -> Call:
@@ -108,7 +110,7 @@ def _read(request: Request, data: bytes) -> Call:
         if not isinstance(body, dict):
             raise InputError("The request must be a JSON object.")
     params = {**request.query_params, **request.path_params}
-    return Call(request, request.state.owner, params, body, data, contextvars.copy_context())
+    return Call(request.state.owner, params, body, data)
 
 
 def _json(data: Any, status: int = 200) -> Response:

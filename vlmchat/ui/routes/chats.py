@@ -1,26 +1,19 @@
-"""Routes for stored chats: listing, reading, changing, exporting and importing them."""
+"""Routes for stored chats: listing, reading and changing them."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-from starlette.responses import Response
 from starlette.routing import Route
 
-from vlmchat.errors import InputError
-from vlmchat.store.archive import export_archive, import_archive
-from vlmchat.store.exports import export_html, export_markdown
 from vlmchat.types import check_number
 from vlmchat.ui import boxes, seen
 from vlmchat.ui.conversation import Conversation
 from vlmchat.ui.drafts import Draft
 from vlmchat.ui.services import Services
 from vlmchat.ui.views import chat_view, cost_view
-from vlmchat.ui.web import Call, download, route
-
-_NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]+')
+from vlmchat.ui.web import Call, route
 
 
 def routes(services: Services) -> list[Route]:
@@ -84,20 +77,6 @@ def routes(services: Services) -> list[Route]:
             "other_model": None if author == model.name else str(author),
         }
 
-    def export(call: Call) -> Response:
-        owner, chat, kind = call.owner, call.params["chat"], call.params["kind"]
-        name = _NOT_IN_FILE_NAMES.sub(" ", store.chats.get(owner, chat).title)[:60].strip(" .") or "chat"
-        if kind == "markdown":
-            return download(export_markdown(store, owner, chat).encode(), f"{name}.md", "text/markdown")
-        if kind == "html":
-            return download(export_html(store, owner, chat).encode(), f"{name}.html", "text/html")
-        if kind == "archive":
-            return download(export_archive(store, owner, [chat]), f"{name}.zip", "application/zip")
-        raise InputError("A chat is exported as markdown, html or archive.")
-
-    def export_all(call: Call) -> Response:
-        return download(export_archive(store, call.owner, None), "vlmchat.zip", "application/zip")
-
     return [
         route("GET", "/ui/chats", find),
         route("POST", "/ui/chats", create),
@@ -109,7 +88,4 @@ def routes(services: Services) -> list[Route]:
         route("POST", "/ui/chats/{chat}/restore", changing(lambda call, conversation: conversation.restore())),
         route("POST", "/ui/chats/{chat}/box", changing(place_box)),
         route("GET", "/ui/chats/{chat}/seen/{message}", what_was_seen),
-        route("GET", "/ui/chats/{chat}/export/{kind}", export),
-        route("GET", "/ui/export", export_all),
-        route("POST", "/ui/import", lambda call: import_archive(store, call.owner, call.data)),
     ]

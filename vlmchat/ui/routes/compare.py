@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import base64
-from collections import Counter, defaultdict
 from dataclasses import asdict
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any
 
 from starlette.responses import Response
 from starlette.routing import Route
 
 from vlmchat.batch.job import Job, Question, parse_choices
-from vlmchat.batch.lists import read_list
 from vlmchat.batch.output import recipe
 from vlmchat.batch.rows import encode
-from vlmchat.batch.targets import fold
-from vlmchat.errors import InputError, OverBudgetError, VlmchatError
+from vlmchat.errors import InputError, VlmchatError
 from vlmchat.images import Picture
 from vlmchat.images.picture import MAX_SIDE
 from vlmchat.store import NotFoundError
-from vlmchat.types import ImageRef, check_number
+from vlmchat.types import check_number
+from vlmchat.ui.compare_cost import batch_cost
+from vlmchat.ui.compare_lists import listed_names
 from vlmchat.ui.compare_runs import Json, Runs
 from vlmchat.ui.preferences import Preferences
 from vlmchat.ui.services import Services
@@ -30,7 +28,6 @@ from vlmchat.ui.web import Call, download, field, route, spawn
 MAX_TARGETS, MAX_REFERENCES = 5_000, 16
 MAX_LIST_BYTES = 2**20
 _MAX_TEXT = 1_000  # characters of a name or an error
-_PRICED_SIZES = 48  # with more sizes than this among the targets, the total is an estimate
 _MEDIA_TYPES = {".csv": "text/csv", ".jsonl": "application/x-ndjson"}
 
 
@@ -58,19 +55,19 @@ def routes(services: Services) -> list[Route]:
             known = before.answers(recipe(job, None)) if (before := runs.of(call.owner)) else {}
             readable = [target for target in form["targets"] if not target["error"]]
             missing = [target for target in readable if target["digest"] not in known]
-            return _cost(job, missing or readable) | {"kept": len(readable) - len(missing), "missing": len(missing)}
+            cost = batch_cost(job, [(target["width"], target["height"]) for target in missing or readable])
+            return cost | {"kept": len(readable) - len(missing), "missing": len(missing)}
         except VlmchatError as error:
             return {"error": str(error)}
 
-    def start(call: Call) -> Json:
+    def start(call: Call) -> None:
         form, job = read_job(call)
         job.check()
         if not form["targets"]:
             raise InputError("Add the images to ask about.")
         form |= {"options": job.question.choices, "details": [ref.detail for ref in job.references]}
         run = runs.begin(call.owner, form, recipe(job, None))
-        spawn(call, partial(run.work, job, partial(picture, call.owner)))
-        return {}
+        spawn(partial(run.work, job, partial(picture, call.owner)))
 
     def progress(call: Call) -> Json:
         """The page names the run that it has and how many of its rows, and gets the rest."""
@@ -81,14 +78,9 @@ def routes(services: Services) -> list[Route]:
         rows = [asdict(row) | {"place": place} for place, row in run.rows[call.count("have") if same else 0 :]]
         return status | {"rows": rows} | ({} if same else {"form": run.form})
 
-    def stop(call: Call) -> Json:
+    def stop(call: Call) -> None:
         if run := runs.of(call.owner):
             run.cancel.set()
-        return {}
-
-    def forget(call: Call) -> Json:
-        runs.forget(call.owner)
-        return {}
 
     def save(call: Call) -> Response:
         run, suffix = runs.of(call.owner), f".{call.params['kind']}"
@@ -103,7 +95,7 @@ def routes(services: Services) -> list[Route]:
         route("POST", "/ui/compare/start", start),
         route("GET", "/ui/compare/progress", progress),
         route("POST", "/ui/compare/stop", stop),
-        route("POST", "/ui/compare/forget", forget),
+        route("POST", "/ui/compare/forget", lambda call: runs.forget(call.owner)),
         route("GET", "/ui/compare/rows.{kind}", save),
     ]
 
@@ -126,54 +118,12 @@ def _image(data: Any) -> Json:
     return image
 
 
-def _cost(job: Job, targets: list[Json]) -> Json:
-    """The dearest row, and the prompt tokens of all rows with the references counted once."""
-    sizes = Counter((target["width"], target["height"]) for target in targets)
-    priced = []
-    for size, count in sizes.most_common(_PRICED_SIZES):
-        try:
-            priced.append((job.budget(ImageRef("", "a target", *size)), count))
-        except InputError:  # a shape that the model cannot take is that row's own error
-            continue
-    budget = max((each for each, _ in priced), key=lambda each: each.prompt_tokens, default=None) or job.budget()
-    *references, target = (image.total_tokens for image in budget.images)
-    counted = sum(count for _, count in priced)
-    rows = sum((each.prompt_tokens - sum(references)) * count for each, count in priced)
-    cost = {name: getattr(budget, name) for name in ("prompt_tokens", "reply_tokens", "context", "exact")} | {
-        "references": references,
-        "target": target,
-        "total": counted and sum(references) + rows * len(targets) // counted,
-        "total_exact": budget.exact and counted == len(targets),
-        "too_large": sum(count for each, count in priced if not each.fits),
-        "notices": list(map(asdict, budget.notices)),
-    }
-    try:
-        if job.question.text.strip():
-            job.check()
-    except OverBudgetError:
-        cost["too_large"] = max(1, len(targets))
-    return cost
-
-
 def _apply_list(call: Call) -> list[str]:
-    """The names in a list. Each is that of the added image which it means, if one alone does."""
-    meanings: defaultdict[str, set[str]] = defaultdict(set)
-    for name in map(str, call.field("names", list)[:MAX_TARGETS]):
-        for key in (PurePosixPath(name).name, PurePosixPath(name).stem):
-            meanings[fold(key)].add(name)
-
-    def find(listed: str) -> str | None:
-        """The browser knows only the end of a path."""
-        path = PurePosixPath(fold(listed))
-        same = list(meanings.get(path.name, ()))
-        if len(same) > 1:
-            same = [name for name in same if f"/{path}".endswith(f"/{fold(name)}") or fold(name).endswith(f"/{path}")]
-        return same[0] if len(same) == 1 else None
-
     try:
         data = base64.b64decode(call.field("data", str))
     except ValueError:
         raise InputError("The list did not arrive whole. Choose it again.") from None
     if len(data) > MAX_LIST_BYTES:
         raise InputError("The page takes a list of up to 1 MiB. Save only its column of file names.")
-    return list(dict.fromkeys(read_list(data, call.field("name", str)[:_MAX_TEXT], find).files))
+    added = map(str, call.field("names", list)[:MAX_TARGETS])
+    return listed_names(data, call.field("name", str)[:_MAX_TEXT], added)

@@ -1,35 +1,28 @@
-"""Routes for images: attaching files, pages, frames, crops and examples, and showing them."""
+"""Routes for images: attaching files, pages, frames and crops, and showing them."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from starlette.responses import Response
 from starlette.routing import Route
 
 from vlmchat.errors import InputError
-from vlmchat.examples import EXAMPLES
-from vlmchat.images import Picture, count_pages, crop, media_kind, read_frames, read_pages, read_picture, thumbnail
+from vlmchat.images import count_pages, crop, media_kind, read_frames, read_pages, read_picture, thumbnail
 from vlmchat.images.pages import MAX_PAGES
-from vlmchat.store import NotFoundError
 from vlmchat.ui import seen
-from vlmchat.ui.drafts import MAX_NAME, image_json
+from vlmchat.ui.drafts import MAX_NAME, keep_images
 from vlmchat.ui.services import Services
-from vlmchat.ui.web import Call, route
+from vlmchat.ui.web import Call, jpeg, route
 
-_PREVIEW_SIDE = 320  # pixels
+PREVIEW_SIDE = 320  # pixels
 
 
 def routes(services: Services) -> list[Route]:
-    images = services.store.images
-
-    def keep(call: Call, pictures: Iterable[Picture]) -> list[dict[str, Any]]:
-        return [image_json(images.put(call.owner, picture), picture.notices) for picture in pictures]
+    store, images = services.store, services.store.images
 
     def upload(call: Call) -> dict[str, Any]:
         """Gives an `image`, or a `source` of pages or frames to choose from. An animation or a TIFF gives both."""
@@ -44,34 +37,31 @@ def routes(services: Services) -> list[Route]:
             next(read_frames(call.data, 1, name))  # a damaged one is refused before its picker opens
             return {"source": source("frame", None)}
         picture = read_picture(call.data, name)
+        (image,) = keep_images(store, call.owner, [picture])
         several = next((notice for notice in picture.notices if notice.code in ("page", "frame")), None)
-        return {"image": keep(call, [picture])[0], "source": several and source(several.code, int(several.values[2]))}
+        return {"image": image, "source": several and source(several.code, int(several.values[2]))}
 
     def take_parts(call: Call) -> list[dict[str, Any]]:
         data, name = images.held(call.owner, call.params["source"]), call.field("name", str)[:MAX_NAME]
         if (pages := call.field("pages", str, None)) is not None:
-            return keep(call, read_pages(data, parse_pages(pages), name))
-        return keep(call, read_frames(data, call.field("frames", int), name))
+            return keep_images(store, call.owner, read_pages(data, parse_pages(pages), name))
+        return keep_images(store, call.owner, read_frames(data, call.field("frames", int), name))
 
     def preview_page(call: Call) -> Response:
         data = images.held(call.owner, call.params["source"])
-        return _jpeg(thumbnail(next(read_pages(data, [call.count("page")], side=_PREVIEW_SIDE)).image, _PREVIEW_SIDE))
+        return jpeg(thumbnail(next(read_pages(data, [call.count("page")], side=PREVIEW_SIDE)).image, PREVIEW_SIDE))
 
     def cut_out(call: Call) -> dict[str, Any]:
         name = call.field("name", str)[:MAX_NAME]
         picture = crop(images.pixels(call.owner, call.params["digest"]), call.field("box", list), name)
-        return keep(call, [replace(picture, ref=replace(picture.ref, name=name))])[0]
+        return keep_images(store, call.owner, [replace(picture, ref=replace(picture.ref, name=name))])[0]
 
     def show(call: Call) -> Response:
-        return _jpeg(images.preview(call.owner, call.params["digest"], call.params["size"]))
+        return jpeg(images.preview(call.owner, call.params["digest"], call.params["size"]))
 
     def show_tiles(call: Call) -> list[str]:
         pixels = images.pixels(call.owner, call.params["digest"])
         return seen.tiles(services.models.current(), pixels, call.count("detail"))
-
-    def preview_example(call: Call) -> Response:
-        previews = example_previews(call.params["key"])
-        return _jpeg(previews[min(call.count("index"), len(previews) - 1)])
 
     return [
         route("POST", "/ui/images", upload),
@@ -80,8 +70,6 @@ def routes(services: Services) -> list[Route]:
         route("GET", "/ui/tiles/{digest}", show_tiles),
         route("POST", "/ui/sources/{source}", take_parts),
         route("GET", "/ui/sources/{source}/{page}", preview_page),
-        route("POST", "/ui/examples/{key}", lambda call: keep(call, _example_pictures(call.params["key"]))),
-        route("GET", "/ui/examples/{key}/{index}", preview_example),
     ]
 
 
@@ -97,21 +85,3 @@ def parse_pages(text: str) -> list[int]:
         if len(pages) > MAX_PAGES:
             raise InputError(f"Choose up to {MAX_PAGES} pages at a time.")
     return list(pages)
-
-
-@cache
-def example_previews(key: str) -> list[bytes]:
-    return [thumbnail(picture.image, _PREVIEW_SIDE) for picture in _example_pictures(key)]
-
-
-def _example_pictures(key: str) -> list[Picture]:
-    for example in EXAMPLES:
-        if example.key == key:
-            return example.pictures()
-    raise NotFoundError("There is no such example.")
-
-
-def _jpeg(data: bytes) -> Response:
-    """Cached by the browser alone, and apart for each visitor who uses it."""
-    headers = {"Cache-Control": "private, max-age=86400", "Vary": "Cookie, Authorization"}
-    return Response(data, media_type="image/jpeg", headers=headers)

@@ -8,11 +8,10 @@ from starlette.routing import Route
 
 from vlmchat import catalog, hardware
 from vlmchat.errors import InputError
-from vlmchat.examples import EXAMPLES
 from vlmchat.images.files import MAX_FILE_BYTES
 from vlmchat.images.frames import MAX_FRAMES
 from vlmchat.ui.preferences import Preferences
-from vlmchat.ui.routes.files import example_previews
+from vlmchat.ui.routes import examples
 from vlmchat.ui.services import Services
 from vlmchat.ui.web import Call, route
 
@@ -31,10 +30,7 @@ def routes(services: Services) -> list[Route]:
             "expiry_hours": allowance and allowance.lifetime_s / 3600,
             "quota_bytes": allowance and allowance.quota,
             "limits": {"file_bytes": MAX_FILE_BYTES, "frames": MAX_FRAMES},
-            "examples": [
-                {"key": e.key, "title": e.title, "question": e.question, "pictures": len(example_previews(e.key))}
-                for e in EXAMPLES
-            ],
+            "examples": examples.listing(),
         }
         settings = Preferences.parse(services.defaults.as_json() | store.settings.get(call.owner))
         return {"app": app, "model": models.status(), "settings": settings.as_json()}

@@ -11,10 +11,11 @@ from starlette.routing import Route
 from vlmchat.budget import apply_fix
 from vlmchat.errors import InputError, VlmchatError
 from vlmchat.model import Model
-from vlmchat.types import Budget, Fix
+from vlmchat.types import Fix
 from vlmchat.ui.conversation import Conversation
 from vlmchat.ui.drafts import Draft
 from vlmchat.ui.preferences import Preferences
+from vlmchat.ui.read_ahead import ReadAhead
 from vlmchat.ui.services import Services
 from vlmchat.ui.stream import ReplyStream
 from vlmchat.ui.turns import Continue, Retry, Send, Turn
@@ -22,22 +23,8 @@ from vlmchat.ui.views import budget_view, chat_view
 from vlmchat.ui.web import Call, field, route, spawn
 
 
-class _Reader:
-    """Lets the model start on a draft's images once for each change to them, and not for each keystroke."""
-
-    def __init__(self) -> None:
-        self._last: object = None
-
-    def offer(self, model: Model, conversation: Conversation, budget: Budget) -> None:
-        prompt = budget.plan.prompt
-        wanted = (id(model), prompt.system, prompt.messages[:-1], prompt.messages[-1].images)
-        if prompt.messages[-1].images and budget.fits and model.progress.stage == "ready" and wanted != self._last:
-            self._last = wanted
-            model.read_ahead(budget, conversation.pixels)
-
-
 def routes(services: Services) -> list[Route]:
-    store, replies, reader = services.store, services.replies, _Reader()
+    store, replies, reader = services.store, services.replies, ReadAhead()
 
     def setting(call: Call) -> tuple[Conversation, Model, Preferences]:
         conversation = Conversation(store, call.owner, call.field("chat", str, None))
@@ -71,8 +58,7 @@ def routes(services: Services) -> list[Route]:
 
     def send(call: Call) -> Turn:
         conversation, model, preferences = setting(call)
-        if call.field("after", int, None) != (conversation.path[-1].id if conversation.path else None):
-            raise InputError("This chat has changed in another window. Look it over, and try again.")
+        conversation.require_last(call.field("after", int, None))
         return Send(conversation, model, preferences, draft_of(call))
 
     def answering(make_turn: Callable[[Call], Turn]) -> Callable[[Call], ReplyStream]:
@@ -84,7 +70,7 @@ def routes(services: Services) -> list[Route]:
                 replies.cancel(reply)
                 raise
             finally:
-                spawn(call, partial(replies.run, reply))
+                spawn(partial(replies.run, reply))
             return ReplyStream(reply, start, partial(replies.cancel, reply))
 
         return handler

@@ -3,9 +3,10 @@ import { t } from "./i18n.js";
 
 const BASE = new URL("../", import.meta.url);
 const HUB = "https://huggingface.co";
+const HUB_PATIENCE_MS = 2000;
 
 /** An error whose message is meant for the user. */
-export const refusal = (message) => Object.assign(new Error(message), { expected: true });
+export const refusal = (message, facts) => Object.assign(new Error(message), { expected: true, ...facts });
 
 export function url(path, query = {}) {
   const address = new URL(path, BASE);
@@ -18,16 +19,14 @@ export const get = async (path, query) => (await request(url(path, query))).json
 export const post = async (path, body = {}, options = {}) =>
   (await request(url(path), { ...json(body), ...options })).json();
 
-export async function postFile(path, file, query = {}) {
+export async function postFile(path, file) {
   const headers = { "Content-Type": "application/octet-stream" };
-  return (await request(url(path, { name: file.name, ...query }), { method: "POST", headers, body: file })).json();
+  return (await request(url(path, { name: file.name }), { method: "POST", headers, body: file })).json();
 }
 
-export const upload = (file) => postFile("images", file);
-
 /** Post, and yield each line of the answer as it arrives. */
-export async function* lines(path, body, signal) {
-  const response = await request(url(path), { ...json(body, await visitorHeaders()), signal });
+export async function* lines(path, body) {
+  const response = await request(url(path), json(body, await visitorHeaders()));
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let pending = "";
   while (true) {
@@ -54,14 +53,11 @@ async function request(address, options) {
   } catch {
     message ||= t("The server answered with error {status}.", { status: response.status });
   }
-  throw Object.assign(refusal(t(message)), { status: response.status });
+  throw refusal(t(message), { status: response.status });
 }
 
-function unreachable(error) {
-  if (error.name === "AbortError") throw error;
-  throw Object.assign(refusal(t("The server cannot be reached. Check that vlmchat is still running.")), {
-    unreachable: true,
-  });
+function unreachable() {
+  throw refusal(t("The server cannot be reached. Check that vlmchat is still running."), { unreachable: true });
 }
 
 /** On a ZeroGPU Space, the surrounding page says whose GPU quota a request uses. */
@@ -71,6 +67,6 @@ function visitorHeaders() {
     const channel = new MessageChannel();
     channel.port1.onmessage = ({ data }) => resolve(data ?? {});
     window.parent.postMessage("zerogpu-headers", HUB, [channel.port2]);
-    setTimeout(() => resolve({}), 2000);
+    setTimeout(() => resolve({}), HUB_PATIENCE_MS);
   });
 }

@@ -1,42 +1,38 @@
 // Files on their way into the draft: picked, pasted or dropped.
-import { post, refusal, upload } from "./api.js";
-import { number } from "./dom.js";
+import { post, postFile, refusal } from "./api.js";
 import { addImages } from "./draft.js";
 import { t } from "./i18n.js";
 import { pickParts } from "./pickers.js";
 import { state, update } from "./state.js";
+import { number } from "./wording.js";
 
 let line = Promise.resolve();
 
 /** Files are attached in the order given. One that is refused is named, and the others stay. */
 export function attach(files) {
   update({ uploads: [...state.uploads, ...files.map((file) => file.name)], problems: [] });
-  for (const file of files) {
-    line = line
-      .then(() => read(file))
-      .then(addImages)
-      .catch((error) =>
-        update({
-          problems: [
-            ...state.problems,
-            error.message.includes(file.name) ? error.message : `${file.name}: ${error.message}`,
-          ],
-        }),
-      )
-      .then(() => update({ uploads: state.uploads.slice(1) }));
-  }
+  for (const file of files) line = line.then(() => attachOne(file));
   return line;
 }
 
+/** Resolves to an `image`, a `source` of pages or frames, or both. */
+export async function upload(file) {
+  const limit = state.app.limits.file_bytes;
+  if (file.size <= limit) return postFile("images", file);
+  const values = { name: file.name, size: number(limit / 2 ** 20) };
+  throw refusal(t("{name} is over the limit of {size} MiB. Save a smaller copy.", values));
+}
+
+async function attachOne(file) {
+  try {
+    addImages(await read(file));
+  } catch ({ message }) {
+    update({ problems: [...state.problems, message.includes(file.name) ? message : `${file.name}: ${message}`] });
+  }
+  update({ uploads: state.uploads.slice(1) });
+}
+
 async function read(file) {
-  const { file_bytes: limit } = state.app.limits;
-  if (file.size > limit)
-    throw refusal(
-      t("{name} is over the limit of {size} MiB. Save a smaller copy.", {
-        name: file.name,
-        size: number(limit / 2 ** 20),
-      }),
-    );
   const { image, source } = await upload(file);
   if (image) return [{ ...image, source }];
   return source.count === 1 ? post(`sources/${source.id}`, { name: source.name, pages: "1" }) : pickParts(source);

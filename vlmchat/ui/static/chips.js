@@ -1,7 +1,8 @@
 // "Image 2" in a message: pointing at it shows the picture, and pressing it opens the viewer.
-import { h, paint, reporting, root } from "./dom.js";
-import { framed } from "./picture.js";
+import { h, root } from "./dom.js";
+import { framed, paint } from "./picture.js";
 import { sentImages } from "./state.js";
+import { reporting } from "./toasts.js";
 import { openViewer } from "./viewer.js";
 
 const GAP_PX = 8;

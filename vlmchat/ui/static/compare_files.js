@@ -1,9 +1,11 @@
 // Files on their way into the Compare many tab: picked or dropped images, folders and lists.
-import { post, refusal, upload } from "./api.js";
+import { post, refusal } from "./api.js";
+import { upload } from "./attach.js";
 import { changeForm, many } from "./compare_state.js";
-import { number, reporting, toast } from "./dom.js";
 import { t } from "./i18n.js";
-import { emit, state } from "./state.js";
+import { emit } from "./state.js";
+import { reporting, toast } from "./toasts.js";
+import { number } from "./wording.js";
 
 const AT_ONCE = 3;
 const IMAGE = /\.(jpe?g|jfif|mpo|png|webp|gif|tiff?|bmp|avif|hei[cf]|hif)$/i;
@@ -20,7 +22,7 @@ export async function addReferences(files) {
   changeForm({ references: [...many.form.references, ...images.filter((image) => !image.error)] });
 }
 
-/** A target that cannot be read keeps its place, and gets a row that says why. In a folder, other files are passed over. */
+/** An unreadable target keeps its place, and gets a row that says why. In a folder, other files are passed over. */
 export async function addTargets(files) {
   const loose = ({ name }) => !name.includes("/");
   const lists = files.filter((one) => loose(one) && LIST.test(one.name));
@@ -28,7 +30,8 @@ export async function addTargets(files) {
   const likely = visible.filter((one) => loose(one) || IMAGE.test(one.name) || !one.file.name.includes("."));
   const uploaded = await uploadAll(likely.sort((one, other) => naturally(one.name, other.name)));
   const images = uploaded.filter((image) => !image.error || loose(image) || IMAGE.test(image.name));
-  if (images.length < visible.length) toast(t("Files passed over as not images: {n}", { n: number(visible.length - images.length) }));
+  if (images.length < visible.length)
+    toast(t("Files passed over as not images: {n}", { n: number(visible.length - images.length) }));
   const key = (image) => `${image.name}\n${image.digest ?? ""}`;
   const mended = new Set(images.map((image) => image.name));
   const kept = many.form.targets.filter((image) => !(image.error && mended.has(image.name)));
@@ -40,10 +43,21 @@ export async function addTargets(files) {
 export async function applyList(file) {
   const targets = new Map(many.form.targets.map((image) => [image.name, image]));
   if (!targets.size) throw refusal(t("Add the images or their folder first. The list then chooses among them."));
-  const address = await new Promise((done) => Object.assign(new FileReader(), { onload: ({ target }) => done(target.result) }).readAsDataURL(file));
-  const names = await post("compare/list", { name: file.name, data: address.split(",")[1] ?? "", names: [...targets.keys()] });
-  if (!names.some((name) => targets.has(name))) throw refusal(t("{name} names none of the images that were added.", { name: file.name }));
-  changeForm({ targets: names.map((name) => targets.get(name) ?? { name, error: t("It is in the list, but not among the images that were added.") }) });
+  const body = { name: file.name, data: await base64Of(file), names: [...targets.keys()] };
+  const names = await post("compare/list", body);
+  if (!names.some((name) => targets.has(name)))
+    throw refusal(t("{name} names none of the images that were added.", { name: file.name }));
+  const error = t("It is in the list, but not among the images that were added.");
+  changeForm({ targets: names.map((name) => targets.get(name) ?? { name, error }) });
+}
+
+function base64Of(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
 }
 
 async function uploadAll(files) {
@@ -54,20 +68,20 @@ async function uploadAll(files) {
     emit("compare-images");
   };
   count(files.length);
-  await Promise.all(Array.from({ length: AT_ONCE }, async () => {
+  async function takeTurns() {
     for (const [place, { file, name }] of waiting) {
       images[place] = { ...(await read(file).catch((error) => ({ error: error.message }))), name };
       count(-1);
     }
-  }));
+  }
+  await Promise.all(Array.from({ length: AT_ONCE }, takeTurns));
   return images;
 }
 
 async function read(file) {
-  const { file_bytes: limit } = state.app.limits;
-  if (file.size > limit) throw refusal(t("{name} is over the limit of {size} MiB. Save a smaller copy.", { name: file.name, size: number(limit / 2 ** 20) }));
   const { image } = await upload(file);
-  if (!image) throw refusal(t("{name} is a document or a video. Save its pages or frames as images.", { name: file.name }));
+  if (!image)
+    throw refusal(t("{name} is a document or a video. Save its pages or frames as images.", { name: file.name }));
   return { digest: image.digest, width: image.width, height: image.height };
 }
 
@@ -79,23 +93,31 @@ export function acceptDrops(container) {
     event.preventDefault();
     container.dataset.over = zone(event);
   });
-  container.addEventListener("dragleave", (event) => container.contains(event.relatedTarget) || delete container.dataset.over);
-  container.addEventListener("drop", reporting(async (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    delete container.dataset.over;
-    const add = zone(event) === "references" ? addReferences : addTargets;
-    const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-    await add(entries.length ? (await Promise.all(entries.map(filesIn))).flat() : named(event.dataTransfer.files));
-  }));
+  container.addEventListener(
+    "dragleave",
+    (event) => container.contains(event.relatedTarget) || delete container.dataset.over,
+  );
+  container.addEventListener(
+    "drop",
+    reporting(async (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      delete container.dataset.over;
+      const add = zone(event) === "references" ? addReferences : addTargets;
+      const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
+      await add(entries.length ? (await Promise.all(entries.map(filesIn))).flat() : named(event.dataTransfer.files));
+    }),
+  );
 }
 
 async function filesIn(entry) {
-  if (entry.isFile) return [{ file: await new Promise((...ends) => entry.file(...ends)), name: entry.fullPath.slice(1) }];
+  if (entry.isFile)
+    return [{ file: await new Promise((...ends) => entry.file(...ends)), name: entry.fullPath.slice(1) }];
   const reader = entry.createReader();
   const files = [];
-  for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+  while (true) {
+    const some = await new Promise((...ends) => reader.readEntries(...ends)); // they come a hundred or so at a time
+    if (!some.length) return files;
     files.push(...(await Promise.all(some.map(filesIn))).flat());
   }
-  return files;
 }

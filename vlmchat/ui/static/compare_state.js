@@ -15,7 +15,7 @@ export const many = {
 
 let polling;
 
-export const request = () => ({ form: many.form, settings: state.settings });
+export const batchRequest = () => ({ form: many.form, settings: state.settings });
 
 export function changeForm(changes) {
   Object.assign(many.form, changes.references && questionFor(changes.references), changes);
@@ -44,7 +44,7 @@ function questionFor(references) {
 }
 
 /** The form as this window left it, or else as the last batch had it. */
-export async function restore() {
+export async function restoreForm() {
   await refresh();
   Object.assign(many.form, many.run?.form);
   try {
@@ -57,7 +57,7 @@ export async function restore() {
 
 /** `action` is start, stop or forget. */
 export async function command(action) {
-  await post(`compare/${action}`, action === "start" ? request() : {});
+  await post(`compare/${action}`, action === "start" ? batchRequest() : {});
   await refresh();
 }
 

@@ -1,11 +1,15 @@
 // The box that holds the draft: tray, text, meter, and Send or Stop.
 import { attach } from "./attach.js";
-import { send, stop } from "./chat.js";
-import { composing, fill, h, icon, paint } from "./dom.js";
+import { fileInput, icon } from "./controls.js";
+import { composing, fill, h } from "./dom.js";
 import { changeDraft, finishDraft, isEmpty } from "./draft.js";
+import { draftNotes } from "./draft_notes.js";
 import { t } from "./i18n.js";
-import { mentionMenu, withMentions } from "./mentions.js";
+import { mentionMenu } from "./mention_menu.js";
+import { withMentions } from "./mentions.js";
 import { canFit, measure, meter } from "./meter.js";
+import { paint } from "./picture.js";
+import { send, stop } from "./replies.js";
 import { isBusy, knownImages, on, state } from "./state.js";
 import { tray } from "./tray.js";
 
@@ -20,17 +24,8 @@ export async function submit() {
 }
 
 export function composer() {
-  const { stack, parts, total, notes } = meter();
-  const picker = h("input", {
-    type: "file",
-    id: "attach-files",
-    multiple: true,
-    hidden: true,
-    onchange() {
-      attach([...picker.files]);
-      picker.value = "";
-    },
-  });
+  const { stack, parts, total } = meter();
+  const picker = fileInput("attach-files", attach, { multiple: true });
   const add = h(
     "button.btn",
     { title: t("Attach images, PDF pages or video frames"), onclick: () => picker.click() },
@@ -45,7 +40,7 @@ export function composer() {
     textBox(),
     stack,
     h(".composer-row", {}, add, picker, parts, total, sendOrStop()),
-    notes,
+    draftNotes(),
   );
 }
 

@@ -4,7 +4,6 @@ import { CHINESE } from "./chinese.js";
 let current = "en";
 
 export const language = () => current;
-export const addChinese = (entries) => Object.assign(CHINESE, entries);
 
 /** Takes "en", "zh", or nothing for the browser's own language. */
 export function setLanguage(chosen) {
@@ -14,5 +13,5 @@ export function setLanguage(chosen) {
 
 export function t(text, values = {}) {
   const wording = current === "zh-CN" && Object.hasOwn(CHINESE, text) ? CHINESE[text] : text;
-  return wording.replace(/\{(\w+)\}/g, (whole, name) => values[name] ?? whole);
+  return wording.replace(/\{(\w+)\}/g, (whole, name) => (Object.hasOwn(values, name) ? values[name] : whole));
 }

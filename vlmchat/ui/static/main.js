@@ -2,10 +2,13 @@
 import { get, url } from "./api.js";
 import { acceptFiles } from "./attach.js";
 import { followChat } from "./chat.js";
+import { mountCompare } from "./compare.js";
 import { composer } from "./composer.js";
-import { h, iconButton, reporting, root } from "./dom.js";
+import { h, root } from "./dom.js";
+import { drawerButton, drawerScrim } from "./drawers.js";
 import { setLanguage, t } from "./i18n.js";
-import { followModel, modelBanner, modelControls } from "./model.js";
+import { followModel } from "./model.js";
+import { modelBanner, modelControls } from "./model_status.js";
 import { settingsPanel } from "./settings.js";
 import { sidebar } from "./sidebar.js";
 import { emit, on, state } from "./state.js";
@@ -35,13 +38,8 @@ export async function start() {
     sidebar(),
     h(".centre", {}, header, modelBanner(), chat, compare),
     settingsPanel(),
-    h(".scrim", { onclick: () => openDrawer(null) }),
+    drawerScrim(),
   );
-  page.addEventListener(
-    "keydown",
-    (event) => event.key === "Escape" && !event.target.closest("dialog") && openDrawer(null),
-  );
-  on("opened", () => openDrawer(null));
   acceptFiles(chat);
   followModel();
   emit("model", "settings", "chats", "chat", "draft", "opened");
@@ -54,7 +52,7 @@ function loadStyles() {
 }
 
 function tabs(chat, compare) {
-  let mounted;
+  let mounting;
   const buttons = new Map(
     [chat, compare].map((section) => [section, h("button.tab", { onclick: () => show(section) }, section.ariaLabel)]),
   );
@@ -63,33 +61,14 @@ function tabs(chat, compare) {
       section.hidden = section !== chosen;
       button.setAttribute("aria-current", section === chosen);
     }
-    if (chosen === compare) await (mounted ??= import("./compare.js").then((module) => module.mount(compare)));
+    if (chosen !== compare) return;
+    try {
+      await (mounting ??= mountCompare(compare));
+    } catch (error) {
+      mounting = null; // the next press tries again
+      throw error;
+    }
   }
-  on(
-    "opened",
-    reporting(() => show(chat)),
-  );
+  on("opened", () => show(chat));
   return h("nav.tabs", { "aria-label": t("Views") }, [...buttons.values()]);
 }
-
-/** On a narrow screen the side panels slide over the chat. */
-function drawerButton(name, picture, label) {
-  return iconButton(picture, label, () => openDrawer(name), {
-    "data-opens": name,
-    "aria-controls": name,
-    "aria-expanded": false,
-  });
-}
-
-function openDrawer(name) {
-  const page = root();
-  const before = page.dataset.drawer;
-  if (!name && !before) return;
-  page.dataset.drawer = name ?? "";
-  page.querySelector(".centre").inert = Boolean(name);
-  for (const button of page.querySelectorAll("[data-opens]"))
-    button.setAttribute("aria-expanded", button.dataset.opens === name);
-  page.querySelector(name ? `#${name} button` : `[data-opens=${before}]`).focus();
-}
-
-addEventListener("resize", () => innerWidth > 1180 && root() && openDrawer(null));

@@ -1,5 +1,5 @@
-// Keeps bursts of changes from becoming bursts of requests.
-import { reporting } from "./dom.js";
+// Keeps bursts of changes from becoming bursts of requests or drawing.
+import { reporting } from "./toasts.js";
 
 const SAVE_MS = 250;
 const RETRY_MS = 2000;
@@ -42,5 +42,15 @@ export function latest(task) {
   return () => {
     again = true;
     return (running ??= run());
+  };
+}
+
+/** Gives a function that says whether its arguments differ from those of its last call. */
+export function changeDetector() {
+  let last;
+  return (...facts) => {
+    const before = last;
+    last = JSON.stringify(facts);
+    return last !== before;
   };
 }

@@ -1,10 +1,13 @@
 // Choosing the pages of a document, or how many frames of a video.
 import { post, url } from "./api.js";
-import { dialog, fill, h, number } from "./dom.js";
+import { dialog } from "./controls.js";
+import { fill, h } from "./dom.js";
 import { t } from "./i18n.js";
 import { state } from "./state.js";
+import { number } from "./wording.js";
 
 const PREVIEWS = 48; // pages shown at a time
+const RANGE = /(\d+)(?:\s*[-–—~]\s*(\d+))?/g; // as the server's parse_pages reads them
 
 export const pickParts = (source) => (source.kind === "page" ? pickPages(source) : pickFrames(source));
 
@@ -45,10 +48,8 @@ function pickPages(source) {
   const more = h("button.btn.quiet", { onclick: showMore }, t("Show more"));
 
   function chosen() {
-    const ranges = [...input.value.normalize("NFKC").matchAll(/(\d+)(?:\s*[-–~]\s*(\d+))?/g)].map(([, first, last]) => [
-      +first,
-      +(last ?? first),
-    ]);
+    const typed = input.value.normalize("NFKC").matchAll(RANGE);
+    const ranges = [...typed].map(([, first, last = first]) => [+first, +last]);
     return Array.from({ length: source.count }, (_, index) => index + 1).filter((page) =>
       ranges.some(([first, last]) => first <= page && page <= last),
     );
@@ -60,7 +61,10 @@ function pickPages(source) {
   function toggle(page) {
     const pages = new Set(chosen());
     if (!pages.delete(page)) pages.add(page);
-    input.value = [...pages].sort((a, b) => a - b).join(", ");
+    write([...pages].sort((one, other) => one - other).join(", "));
+  }
+  function write(text) {
+    input.value = text;
     mark();
   }
   function showMore() {
@@ -88,7 +92,7 @@ function pickPages(source) {
       {},
       h("label", { for: "pages" }, t("Pages, of {n}", { n: number(source.count) })),
       input,
-      h("button.btn", { onclick: () => ((input.value = `1-${source.count}`), mark()) }, t("All")),
+      h("button.btn", { onclick: () => write(`1-${source.count}`) }, t("All")),
     ),
     grid,
     more,

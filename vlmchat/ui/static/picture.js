@@ -1,8 +1,29 @@
-// The small views of an image that the tray, the transcript and the viewer share.
+// An image's colour, badge and thumbnail, which are the same all over the page.
 import { imageUrl } from "./api.js";
-import { badge, h, paint, segmented } from "./dom.js";
+import { h } from "./dom.js";
 import { t } from "./i18n.js";
-import { state } from "./state.js";
+
+// Each has a contrast of at least 4.5 with white lettering.
+const COLOURS = [
+  "#2563eb",
+  "#0b8060",
+  "#b45309",
+  "#8b3fd9",
+  "#c81e6b",
+  "#0e7490",
+  "#5b7c0a",
+  "#5448d8",
+  "#a21caf",
+  "#8a6116",
+];
+
+/** Give an element the colour of image `n`, as `--image`. */
+export function paint(element, n) {
+  element.style.setProperty("--image", COLOURS[(n - 1) % COLOURS.length]);
+  return element;
+}
+
+export const badge = (n) => paint(h("span.badge", {}, String(n)), n);
 
 /** The whole image, never cut, so that a grid or a box laid over it is in the right place. */
 export function framed(image, size, ...overlays) {
@@ -37,26 +58,7 @@ export function thumbnail(image, { cost, unseen = image.left_out, ...attributes 
   );
 }
 
-/** The image's own size, and the size that the model is given. */
-export const sizeText = (image, cost) =>
-  `${image.width} × ${image.height}` + (cost ? ` → ${cost.width} × ${cost.height}` : "");
-
-export function detailControl(image, cost, choose, { auto = false } = {}) {
-  const reason = state.model.unsupported.detail;
-  const offered = state.model.details ?? [];
-  if (offered.length < 2 && !reason) return null;
-  const chosen = image.detail && Math.min(image.detail, state.model.max_detail);
-  const levels = [...new Set([...offered, chosen].filter(Boolean))].sort((a, b) => a - b);
-  const options = levels.map((value) => ({ value, label: String(value), name: t("Detail {n}", { n: value }) }));
-  const element = segmented(
-    t("Detail of image {n}", { n: image.number }),
-    auto ? [{ value: null, label: t("Auto") }, ...options] : options,
-    chosen,
-    choose,
-    { disabled: Boolean(reason) },
-  );
-  element.title = t("The most tiles that this image may use");
-  if (auto && !chosen && cost && levels.includes(cost.detail))
-    element.children[levels.indexOf(cost.detail) + 1].classList.add("picked");
-  return [h(".detail", {}, h("span.muted", {}, t("Detail")), element), reason && h("p.reason", {}, reason)];
+export function drawBox({ label, fractions: [left, top, right, bottom] }) {
+  const style = `left:${100 * left}%;top:${100 * top}%;width:${100 * (right - left)}%;height:${100 * (bottom - top)}%`;
+  return h("span.box", { style }, label && h("span", {}, label));
 }

@@ -9,16 +9,20 @@ const within = (value, low = 0, high = 1) => Math.min(high, Math.max(low, value)
 export function regionOn(frame, { enabled, changed, confirmed }) {
   const label = t("Region. Arrow keys move it, Shift and arrow keys resize it, and Enter attaches it.");
   const element = h("span.region", { tabindex: 0, role: "application", "aria-label": label, hidden: true, onkeydown });
-  const region = { value: null, propose: () => (set([0.25, 0.25, 0.75, 0.75]), element.focus()) };
+  const region = { value: null, propose };
   let drag = null;
 
+  function propose() {
+    set([0.25, 0.25, 0.75, 0.75]);
+    element.focus();
+  }
   function set(value) {
     region.value = value;
     element.hidden = !value;
-    if (value)
-      element.style.inset = [value[1], 1 - value[2], 1 - value[3], value[0]]
-        .map((share) => `${100 * share}%`)
-        .join(" ");
+    if (value) {
+      const [left, top, right, bottom] = value;
+      element.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
+    }
     changed();
   }
   function shifted([left, top, right, bottom], x, y) {

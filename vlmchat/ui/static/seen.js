@@ -1,10 +1,12 @@
 // "What the model saw": the exact prompt behind a reply, and each image as it was cut up.
 import { get } from "./api.js";
-import { badge, copy, dialog, fill, h } from "./dom.js";
+import { copy } from "./clipboard.js";
+import { dialog, note } from "./controls.js";
+import { fill, h } from "./dom.js";
 import { t } from "./i18n.js";
-import { sizeText } from "./picture.js";
+import { badge } from "./picture.js";
 import { state } from "./state.js";
-import { tilesText, tokens } from "./wording.js";
+import { dotted, sizeText, tilesText, tokens } from "./wording.js";
 
 const OPEN_AT_ONCE = 4;
 
@@ -13,9 +15,8 @@ export async function openSeen(message) {
   dialog(
     t("What the model saw"),
     seen.other_model &&
-      h(
-        ".note.warn",
-        {},
+      note(
+        "warn",
         t("This reply came from {name}. Below is what the present model would be given.", { name: seen.other_model }),
       ),
     h(
@@ -48,7 +49,7 @@ function tiles(image, open) {
       {},
       badge(image.number),
       h("b", {}, image.name),
-      h("span.muted", {}, [sizeText(image, cost), tilesText(cost), tokens(cost.total_tokens)].join(" · ")),
+      h("span.muted", {}, dotted(sizeText(image, cost), tilesText(cost), tokens(cost.total_tokens))),
     ),
     holder,
   );

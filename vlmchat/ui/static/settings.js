@@ -1,10 +1,12 @@
 // The settings panel: sampling, the system prompt, memory, and how the page looks.
 import { post } from "./api.js";
-import { bar, fill, gigabytes, h, root, segmented } from "./dom.js";
+import { bar, segmented } from "./controls.js";
+import { fill, h, root } from "./dom.js";
 import { saveDraft } from "./draft.js";
 import { language, t } from "./i18n.js";
 import { saver } from "./pacing.js";
 import { on, state, update } from "./state.js";
+import { bytesText } from "./wording.js";
 
 const PRESETS = {
   precise: { temperature: 0, top_p: 1, top_k: 0 },
@@ -40,24 +42,8 @@ export function settingsPanel() {
       h("summary", {}, t("More: top-p, top-k, seed, stop")),
       slider("top_p", t("Top-p"), { min: 0, max: 1, step: 0.01 }),
       slider("top_k", t("Top-k (0 is off)"), { min: 0, max: 2 ** 24, step: 1, reach: () => 100 }),
-      typed(
-        "seed",
-        t("Seed"),
-        h("input.field", { type: "number", step: 1, placeholder: t("Random") }),
-        (text) => (text && Number.isSafeInteger(+text) ? +text : null),
-        (seed) => seed ?? "",
-      ),
-      typed(
-        "stop",
-        t("Stop strings, one a line"),
-        h("textarea.field", { rows: 2, placeholder: t("\\n is a line break") }),
-        (text) =>
-          text
-            .split("\n")
-            .filter(Boolean)
-            .map((stop) => stop.replaceAll("\\n", "\n")),
-        (stops) => stops.map((stop) => stop.replaceAll("\n", "\\n")).join("\n"),
-      ),
+      seed(),
+      stopStrings(),
     ),
     systemPrompt(),
     memory(),
@@ -94,6 +80,7 @@ function reasonFor(name, ...inputs) {
   return element;
 }
 
+/** The slider goes as far as `reach()`. A higher value, up to `max`, can be typed. */
 function slider(name, label, { min, max, step, reach = () => max }) {
   const take = ({ target }) => {
     if (target.value === "") return;
@@ -119,23 +106,35 @@ function slider(name, label, { min, max, step, reach = () => max }) {
   return h(".control", {}, h("label", { for: box.id }, label), box, range, reasonFor(name, box, range));
 }
 
-function typed(name, label, input, read, write) {
+/** `read` turns the input's text into the setting, and `write` turns it back. */
+function typed(name, label, input, read, write = (value) => value ?? "") {
   input.id = `setting-${name}`;
   input.addEventListener("input", () => changeSettings({ [name]: read(input.value) }));
   on("settings", () => document.activeElement !== input && (input.value = write(state.settings[name])));
   return h(".control.stacked", {}, h("label", { for: input.id }, label), input, reasonFor(name, input));
 }
 
+function seed() {
+  const input = h("input.field", { type: "number", step: 1, placeholder: t("Random") });
+  const read = (text) => (text && Number.isSafeInteger(+text) ? +text : null);
+  return typed("seed", t("Seed"), input, read);
+}
+
+function stopStrings() {
+  const input = h("textarea.field", { rows: 2, placeholder: t("\\n is a line break") });
+  const read = (text) =>
+    text
+      .split("\n")
+      .filter(Boolean)
+      .map((stop) => stop.replaceAll("\\n", "\n"));
+  const write = (stops) => stops.map((stop) => stop.replaceAll("\n", "\\n")).join("\n");
+  return typed("stop", t("Stop strings, one a line"), input, read, write);
+}
+
 function systemPrompt() {
   const input = h("textarea.field", { rows: 4, placeholder: t("The model's default") });
   on("model", () => (input.title = state.model.default_system ?? ""));
-  const element = typed(
-    "system",
-    t("System prompt"),
-    input,
-    (text) => text || null,
-    (text) => text ?? "",
-  );
+  const element = typed("system", t("System prompt"), input, (text) => text || null);
   element.firstChild.classList.add("caption");
   return element;
 }
@@ -155,8 +154,8 @@ function memory() {
         "p.muted",
         {},
         t("This request needs about {needed} of the {available} available.", {
-          needed: gigabytes(estimate.needed),
-          available: gigabytes(estimate.available),
+          needed: bytesText(estimate.needed),
+          available: bytesText(estimate.available),
         }),
       ),
       bar(estimate.needed / Math.max(1, estimate.available), t("Memory")),

@@ -5,7 +5,7 @@ export const state = {
   model: null,
   settings: null,
   chat: null, // {id, messages}; the id is null until the first message is sent
-  draft: null, // {text, images, editing, aside}
+  draft: null, // {text, images, gaps, editing, aside}
   budget: null, // the meter's last answer
   uploads: [], // names of the files on their way
   problems: [], // what went wrong with this draft, until it is dismissed or sent
@@ -40,6 +40,6 @@ export function history() {
 
 export const sentImages = () => state.chat.messages.flatMap((message) => message.images);
 export const knownImages = () => [...history().flatMap((message) => message.images), ...state.draft.images];
-export const costOf = (image) =>
-  state.budget?.images?.find((cost) => cost.number === image.number && cost.digest === image.digest);
+export const sameImage = (one, other) => one.number === other.number && one.digest === other.digest;
+export const costOf = (image) => state.budget?.images?.find((cost) => sameImage(cost, image));
 export const isBusy = () => state.replies.has(state.chat.id) || Boolean(state.chat.messages.at(-1)?.running);

@@ -1,9 +1,11 @@
 // The conversation on screen. Only messages that changed are drawn again.
 import { changeChat } from "./chat.js";
-import { fill, h, iconButton, keepingFocus } from "./dom.js";
-import { t } from "./i18n.js";
-import { drawMessage, drawProgress } from "./message.js";
 import { followChips } from "./chips.js";
+import { iconButton } from "./controls.js";
+import { arrange, fill, h } from "./dom.js";
+import { t } from "./i18n.js";
+import { drawMessage } from "./message.js";
+import { drawProgress } from "./reply_body.js";
 import { history, isBusy, on, state } from "./state.js";
 import { welcome } from "./welcome.js";
 
@@ -30,7 +32,7 @@ export function transcript() {
       keep([message, last, last && state.model.unsupported], () => drawMessage(message, last));
       if (index + 1 === firstSeen) keep("divider", divider);
     });
-    keepingFocus(list, () => arrange(list, [...next.values()]));
+    arrange(list, [...next.values()]);
     drawn = next;
     empty.hidden = messages.length > 0;
   });
@@ -46,17 +48,6 @@ export function transcript() {
   });
   followChips(list);
   return h(".reading", {}, scroller, toEnd, spoken);
-}
-
-/** Put `nodes` in `parent` in order, leaving alone those that are already in place. */
-function arrange(parent, nodes) {
-  const wanted = new Set(nodes);
-  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
-  let at = parent.firstChild;
-  for (const node of nodes) {
-    if (node === at) at = at.nextSibling;
-    else parent.insertBefore(node, at);
-  }
 }
 
 function divider() {

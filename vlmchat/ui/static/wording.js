@@ -1,7 +1,14 @@
-// The server's notices and fixes, in the user's language.
-import { number } from "./dom.js";
-import { language, t } from "./i18n.js";
+// Numbers, and the server's notices and fixes, in the user's language.
 import { CHINESE_NOTICES } from "./chinese.js";
+import { language, t } from "./i18n.js";
+
+export const number = (value, digits = 0) =>
+  value.toLocaleString(language(), { minimumFractionDigits: digits, maximumFractionDigits: digits });
+export const bytesText = (bytes) =>
+  bytes < 2 ** 27 ? `${number(bytes / 2 ** 20)} MiB` : `${number(bytes / 2 ** 30, 1)} GiB`;
+
+/** Those of the parts that are present, on one line. */
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 export function noticeText({ code, text, values }) {
   const wording = language() !== "en" && CHINESE_NOTICES[code];
@@ -31,3 +38,7 @@ export function tilesText({ cols, rows, tiles }) {
     ? t("{cols} × {rows} + overview", { cols, rows })
     : t("{cols} × {rows} tiles", { cols, rows });
 }
+
+/** The image's own size, and the size that the model is given. */
+export const sizeText = (image, cost) =>
+  `${image.width} × ${image.height}` + (cost ? ` → ${cost.width} × ${cost.height}` : "");

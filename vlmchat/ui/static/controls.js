@@ -1,0 +1,95 @@
+// The controls that every part of the page is built from.
+import { h, root } from "./dom.js";
+import { t } from "./i18n.js";
+
+const ICONS = {
+  plus: "M12 5v14M5 12h14",
+  minus: "M5 12h14",
+  close: "M6 6l12 12M18 6L6 18",
+  menu: "M4 7h16M4 12h16M4 17h16",
+  sliders: "M4 7h9M17 7h3M15 4v6M4 17h3M11 17h9M9 14v6",
+  down: "M6 9l6 6 6-6",
+  left: "M15 6l-6 6 6 6",
+  right: "M9 6l6 6-6 6",
+  crop: "M7 3v14h14M3 7h14v14",
+  edit: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
+  trash: "M5 7h14M10 7V4h4v3M7 7l1 13h8l1-13",
+  download: "M12 4v11M7 11l5 5 5-5M5 20h14",
+  upload: "M12 16V5M7 9l5-5 5 5M5 20h14",
+  image: "M4 5h16v14H4zM4 16l5-5 4 4 2-2 5 5M15.5 9h.01",
+};
+
+export function icon(name) {
+  const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.setAttribute("aria-hidden", "true");
+  svg.classList.add("icon");
+  svg.appendChild(document.createElementNS(svg.namespaceURI, "path")).setAttribute("d", ICONS[name]);
+  return svg;
+}
+
+export const iconButton = (name, label, onclick, attributes = {}) =>
+  h("button.btn.quiet.square", { "aria-label": label, title: label, onclick, ...attributes }, icon(name));
+
+/** One choice among a few. Each option is {value, label, name?}. */
+export function segmented(label, options, chosen, choose, { disabled = false, key = label } = {}) {
+  const button = ({ value, label: text, name }) =>
+    h(
+      "button",
+      {
+        "aria-pressed": value === chosen,
+        "aria-label": name,
+        "data-key": `${key}:${value}`,
+        disabled,
+        onclick: () => choose(value),
+      },
+      text,
+    );
+  return h(".segmented", { role: "group", "aria-label": label }, options.map(button));
+}
+
+export function bar(fraction, label) {
+  const known = fraction != null;
+  const percent = Math.round(100 * Math.min(1, fraction));
+  return h(
+    known ? ".bar" : ".bar.waiting",
+    { role: "progressbar", "aria-label": label, "aria-valuenow": known ? percent : null },
+    h("span", { style: known && `width:${percent}%` }),
+  );
+}
+
+/** Open a modal dialog. It is removed when it closes. */
+export function dialog(title, ...children) {
+  const element = h(
+    "dialog",
+    { "aria-label": title, onclose: () => element.remove() },
+    h(
+      ".dialog-head",
+      {},
+      h("h2", {}, title),
+      iconButton("close", t("Close"), () => element.close()),
+    ),
+    h(".dialog-body", {}, children),
+  );
+  element.addEventListener("pointerdown", (event) => event.target === element && element.close());
+  root().append(element);
+  element.showModal();
+  return element;
+}
+
+/** `kind` is "warn" or "error". */
+export const note = (kind, text, ...buttons) => h(`.note.${kind}`, {}, h("span", {}, text), buttons);
+
+/** A note that a screen reader speaks at once. */
+export const alertNote = (...parts) => Object.assign(note(...parts), { role: "alert" });
+
+/** A hidden input, for a button to click. `take` is given an array of at least one file. */
+export function fileInput(id, take, attributes = {}) {
+  function onchange() {
+    const files = [...input.files];
+    input.value = ""; // so that the same file can be picked again
+    return files.length > 0 && take(files);
+  }
+  const input = h("input", { id, type: "file", hidden: true, onchange, ...attributes });
+  return input;
+}

@@ -1,0 +1,73 @@
+// What stands in the way of sending the draft, and the fixes on offer.
+import { post } from "./api.js";
+import { showChat } from "./chat.js";
+import { alertNote, note } from "./controls.js";
+import { fill, h } from "./dom.js";
+import { changeDraft } from "./draft.js";
+import { t } from "./i18n.js";
+import { meterRequest, pricedBudget } from "./meter.js";
+import { changeDetector } from "./pacing.js";
+import { changeSettings } from "./settings.js";
+import { isBusy, on, state, update } from "./state.js";
+import { fixText, noticeText, number, tokens } from "./wording.js";
+
+const FIXES_SHOWN = 2; // of different kinds; the others are a click away
+
+export function draftNotes() {
+  const element = h(".notes", { "aria-live": "polite" });
+  const changed = changeDetector();
+  on("budget problems replies chat", () => {
+    const budget = pricedBudget();
+    if (changed(state.problems, state.budget?.error, budget?.notices, budget?.excess, budget?.fixes, isBusy()))
+      fill(element, problems(), budget?.excess > 0 && excess(budget), budget?.notices.map(notice));
+  });
+  return element;
+}
+
+function problems() {
+  const dismiss = (text) => update({ problems: state.problems.filter((other) => other !== text) });
+  const error = state.budget?.error;
+  return [
+    state.problems.map((text) =>
+      alertNote("error", text, h("button.btn", { onclick: () => dismiss(text) }, t("Dismiss"))),
+    ),
+    error && !state.problems.includes(t(error)) && note("error", t(error)),
+  ];
+}
+
+const notice = (one) => note(one.blocks ? "error" : "warn", noticeText(one));
+
+function excess({ excess: count, fixes }) {
+  const button = (fix) =>
+    h(
+      fix.enough ? "button.btn.fix" : "button.btn.fix.partial",
+      { title: !fix.enough && t("Not enough alone"), disabled: isBusy(), onclick: () => apply(fix) },
+      `${fixText(fix)} (−${number(fix.saves)})`,
+    );
+  const kinds = fixes.filter((fix, index) => fixes.findIndex(({ kind }) => kind === fix.kind) === index);
+  const first = kinds.slice(0, FIXES_SHOWN);
+  const rest = fixes.filter((fix) => !first.includes(fix)).map(button);
+  function showRest() {
+    more.replaceWith(...rest);
+    rest[0].focus();
+  }
+  const more = h("button.btn.quiet", { onclick: showRest }, t("More"));
+  return h(
+    ".note.error.excess",
+    {},
+    h("b", {}, t("{tokens} too many.", { tokens: tokens(count) })),
+    first.map(button),
+    rest.length > 0 && more,
+    !fixes.length && h("span", {}, t("Shorten the text, or lower the reply limit.")),
+  );
+}
+
+async function apply(fix) {
+  if (fix.kind === "max_tokens") return changeSettings({ max_tokens: fix.value });
+  const { chat, images } = await post("fix", { ...meterRequest(), fix });
+  if (chat.id !== state.chat.id) return;
+  changeDraft({
+    images: state.draft.images.map((image) => ({ ...image, ...images.find(({ number }) => number === image.number) })),
+  });
+  showChat(chat);
+}
