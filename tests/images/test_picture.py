@@ -159,9 +159,11 @@ def test_a_crop_is_cut_from_the_full_image():
 @pytest.mark.filterwarnings("ignore")
 def test_cut_and_mutated_files_are_read_or_refused(kind):
     data, read = encoded(noise(3), kind), 0
+    whole = read_picture(data)
     for seed in range(90):
         with suppress(InputError):
-            picture = read_picture(mutated(data, seed))
+            picture = read_picture(harmed := mutated(data, seed))
+            assert len(harmed) == len(data) or picture.ref == whole.ref  # what was cut off is never made up
             assert (picture.image.mode, picture.image.size) == ("RGB", (picture.ref.width, picture.ref.height))
             read += 1
     assert 0 < read < 90

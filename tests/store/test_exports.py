@@ -1,12 +1,15 @@
 import base64
 import io
+import itertools
 import json
 import random
 import re
 import tracemalloc
 import zipfile
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from html import unescape
 
 import pytest
@@ -22,6 +25,7 @@ from vlmchat.store.archive import export_archive, import_archive
 from vlmchat.store.exports import export_html, export_markdown
 
 THEM = "user:other"
+ODDITIES = [None, True, -1, 0, 1, 2, 2**70, 1e400, "", "user", "\ud83d", [], [[]], {}, {"a": float("nan")}]
 
 
 def outline(store, owner, chat):
@@ -91,7 +95,12 @@ def test_archives_that_are_refused_leave_nothing(store, monkeypatch):
     monkeypatch.setattr(archive, "MAX_ARCHIVE_ITEMS", 9)
     twice = json.loads(files["chats.json"])
     twice["chats"] *= 2
+    one_id = json.loads(files["chats.json"])
+    one_id["chats"][0]["messages"][-1]["id"] = 1
+    one_number = files["chats.json"].replace(b'"number":2', b'"number":1')
     causes = [
+        (zipped(files | {"chats.json": json.dumps(one_id)}), "the order of messages"),
+        (zipped(files | {"chats.json": one_number}), "a message is"),
         (zipped(files | {"chats.json": json.dumps(twice)}), "too many"),
         (zipped(files | dict.fromkeys("abcdef", b"")), "too many"),
         (b"plain text", "not an archive"),
@@ -145,28 +154,48 @@ def test_an_import_counts_toward_a_visitors_quota(store, monkeypatch):
     assert store.allowance("visitor:1").used == 0
 
 
-def test_fuzzed_archives_are_imported_or_refused(store):
-    whole = export_archive(store, ME, [branched(store)])
-    files, imported = members(whole), 0
-    oddities = [None, True, -1, 0, 1, 2, 2**70, 1e400, "", "user", "\ud83d", [], [[]], {}, {"a": float("nan")}]
-
-    def with_one_value_changed(seed):
-        draw, document = random.Random(seed), json.loads(files["chats.json"])
-        places, pending = [], [document]
-        for node in pending:
-            keys = list(node) if isinstance(node, dict) else range(len(node))
-            places += [(node, key) for key in keys]
-            pending += [node[key] for key in keys if isinstance(node[key], dict | list)]
-        node, key = draw.choice(places)
-        node[key] = draw.choice(oddities)
-        return zipped(files | {"chats.json": json.dumps(document)})
-
-    for seed in range(300):
+def check_imported_or_refused(store, archives):
+    """Some of each, and what is imported is a chat that the app itself could have written."""
+    imported = []
+    for data in archives:
         with suppress(InputError):
-            (chat,) = import_archive(store, THEM, with_one_value_changed(seed) if seed % 2 else mutated(whole, seed))
-            imported += 1
-            assert export_html(store, THEM, chat).encode() and export_markdown(store, THEM, chat).encode()
-    assert 10 < imported < 200 and len(store.chats.find(THEM, limit=999)) == imported
+            imported += import_archive(store, THEM, data)
+    assert 0 < len(imported) == len(store.chats.find(THEM, limit=len(archives))) < len(archives)
+    for chat in imported:
+        tree = {stored.id: stored for stored in store.messages.tree(THEM, chat)}
+        for stored in tree.values():
+            answers_a_user = stored.parent is not None and tree[stored.parent].message.role == "user"
+            assert stored.message.role == ("assistant" if answers_a_user else "user")
+            assert datetime.fromtimestamp(stored.created, UTC).year >= 1970
+            images = stored.message.images
+            assert len({image.number for image in images}) == len(images)
+            assert all(0 < image.number < 10_000 and image.detail in (None, *range(1, 9)) for image in images)
+        assert export_html(store, THEM, chat) and export_markdown(store, THEM, chat).encode()
+
+
+def test_cut_and_mutated_archives_are_imported_or_refused(store):
+    whole = export_archive(store, ME, [branched(store)])
+    check_imported_or_refused(store, [mutated(whole, seed) for seed in range(150)])
+
+
+def test_archives_with_an_odd_value_are_imported_or_refused(store):
+    """Every oddity is tried for every kind of field, in a seeded choice of the places where that field stands."""
+    files = members(export_archive(store, ME, [branched(store)]))
+    document = json.loads(files["chats.json"])
+    places, pending = defaultdict(list), [("", document)]
+    for trail, node in pending:
+        for key in node if isinstance(node, dict) else range(len(node)):
+            field = f"{trail}.{key}" if isinstance(node, dict) else f"{trail}[]"
+            places[field].append((node, key))
+            if isinstance(node[key], dict | list) and key not in ("draft", "info"):  # which are not looked into
+                pending.append((field, node[key]))
+    draw, archives = random.Random(0), []
+    for field, oddity in itertools.product(places, ODDITIES):
+        node, key = draw.choice(places[field])
+        before, node[key] = node[key], oddity
+        archives.append(zipped(files | {"chats.json": json.dumps(document)}, zipfile.ZIP_STORED))
+        node[key] = before
+    check_imported_or_refused(store, archives)
 
 
 def test_html_is_one_inert_file(store):

@@ -21,7 +21,6 @@ from vlmchat.images import read_picture
 from vlmchat.images.files import MAX_FILE_BYTES
 from vlmchat.prompt import MAX_TEXT
 from vlmchat.store import Store, StoredMessage, StoreError
-from vlmchat.store.columns import storable
 from vlmchat.types import ImageRef, Message
 
 MAX_ARCHIVE_BYTES = 2**30  # packed or unpacked
@@ -231,7 +230,7 @@ def _parse_image(image: Any) -> ImageRef:
     number, detail = _field(image, "number", int), _field(image, "detail", int, type(None))
     if not 0 < number < 10_000 or not (detail is None or 0 < detail < 10_000):
         raise _damaged("an image's number or detail")
-    name = storable(_field(image, "name", str))
+    name = _field(image, "name", str)
     return ImageRef(_field(image, "digest", str), name, 0, 0, number, detail, _field(image, "left_out", bool))
 
 
