@@ -67,6 +67,12 @@ def test_behind_a_proxy():
     assert browser.get("/", headers={"host": "other.test"}).status_code == 403
 
 
+def test_behind_a_proxy_that_drops_the_port_from_the_host():
+    browser = client(url="http://chat.example.test", allowed_hosts=["chat.example.test:8080"])
+    answers = [browser.post("/", headers={"origin": f"http://chat.example.test:{port}"}) for port in (8080, 9090)]
+    assert [answer.status_code for answer in answers] == [200, 403]
+
+
 def test_visitors_are_told_apart_by_a_cookie_that_is_not_stored():
     first, second = client("0.0.0.0"), client("0.0.0.0")
     greeting = first.get("/")

@@ -18,7 +18,7 @@ from vlmchat.errors import InputError
 class Access:
     host: str = "127.0.0.1"  # the address listened on
     logins: Mapping[str, str] = field(default_factory=dict, repr=False)
-    allowed_hosts: frozenset[str] = frozenset()
+    allowed_hosts: frozenset[str] = frozenset()  # names; one given with a port is here with and without it
     api_has_key: bool = False
     single_user: bool = False  # a container whose port is published on the desktop's loopback only
     space: bool = False  # on Hugging Face Spaces, inside a frame of another site
@@ -40,7 +40,8 @@ class Access:
                 raise InputError("--auth takes USER:PASSWORD, and neither may be empty.")
             if logins.setdefault(user, password) != password:
                 raise InputError(f"--auth gives {user} two passwords. Give each user one.")
-        names = frozenset(_hostname(name.strip().split("://")[-1].rstrip("/")) for name in allowed_hosts or ())
+        authorities = {name.strip().split("://")[-1].rstrip("/").lower() for name in allowed_hosts or ()}
+        names = frozenset(authorities | set(map(_hostname, authorities)))
         if "" in names:
             raise InputError("--allow-host takes a host's name, such as chat.example.org.")
         space = bool(os.environ.get("SPACE_ID"))
