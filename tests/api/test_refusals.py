@@ -158,37 +158,44 @@ def test_too_many_callers_are_told_to_wait_and_places_come_back(served):
     assert served.ask().choices[0].message.content == "A reply."
 
 
-def test_seeded_mutations_get_an_answer_or_a_refusal_never_a_crash(served):
-    draw = random.Random(5)
-    messages = [
-        {"role": "system", "content": "s"},
-        user("a", image_part(detail=1)),
-        {"role": "assistant", "content": "b"},
-    ]
-    good = {"model": "scripted", "messages": [*messages, user("c")], "stream": False, "stop": ["z"], "seed": 1}
-    good |= {"stream_options": {"include_usage": True}, "max_tokens": 9, "temperature": 0.5, "top_k": 3, "n": 1}
-    odd = [None, True, -1, 0, 2**70, 10**400, 1e308, float("nan"), "", "\ud83d", "\0", "data:,", [], [[]], [None], {}]
-    odd += [{"\udc00": 1}, {"type": []}, "user", "text", "image_url", "data:;base64,éé", image_part()]
+ODD = [None, True, -1, 0, 2**70, 10**400, 1e308, float("nan"), "", "\ud83d", "\0", "data:,", [], [[]], [None], {}]
+ODD += [{"\udc00": 1}, {"type": []}, "user", "text", "image_url", "data:;base64,éé", image_part()]
 
-    def places(value):
-        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-            yield value, key
-            yield from places(value[key])
 
-    seen = set()
-    bodies = [b"", b"\xff\xfe{", b"[" * 100_000, b'{"seed": ' + b"9" * 5000 + b"}", b"null"]
-    for _ in range(500):
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def mutations(good, draw):
+    """Every odd value in every place, and then pairs of them and changed bytes, drawn at random."""
+    for holder, key in list(places(good)):
+        kept = holder[key]
+        for holder[key] in ODD:
+            yield json.dumps(good).encode()
+        holder[key] = kept
+    for _ in range(100):
         body = copy.deepcopy(good)
-        for _ in range(draw.randint(1, 2)):
+        for _ in range(2):
             holder, key = draw.choice(list(places(body)))
-            holder[key] = copy.deepcopy(draw.choice(odd))
-        data = bytearray(json.dumps(body if draw.random() < 0.7 else good).encode())
-        if draw.random() < 0.3:
-            data[draw.randrange(len(data))] = draw.randrange(256)
-        bodies.append(bytes(data))
-    for body in bodies:
+            holder[key] = copy.deepcopy(draw.choice(ODD))
+        yield json.dumps(body).encode()
+        data = bytearray(json.dumps(good).encode())
+        data[draw.randrange(len(data))] = draw.randrange(256)
+        yield bytes(data)
+
+
+def test_seeded_mutations_get_an_answer_or_a_refusal_never_a_crash(served):
+    messages = [{"role": "system", "content": "s"}, user("a", image_part(detail=1))]
+    messages += [{"role": "assistant", "content": "b"}, user("c")]
+    good = {"model": "scripted", "messages": messages, "stream": False, "stop": ["z"], "seed": 1}
+    good |= {"stream_options": {"include_usage": True}, "max_tokens": 9, "temperature": 0.5, "top_k": 3, "n": 1}
+    broken = [b"", b"\xff\xfe{", b"[" * 100_000, b'{"seed": ' + b"9" * 5000 + b"}", b"null"]
+    draw, seen = random.Random(5), set()
+    for body in [*broken, *mutations(good, draw)]:
         response = served.http.post(draw.choice(("/chat/completions", "/budget")), content=body)
         assert response.status_code in (200, 400, 404), body
         assert response.is_success or set(response.json()["error"]) == {"message", "type", "param", "code"}
         seen.add(response.status_code)
-    assert {200, 400} <= seen
+    assert seen == {200, 400, 404}

@@ -1,5 +1,7 @@
 """Tiny seeded checkpoints of architectures that the native engine lacks, saved by transformers itself."""
 
+import json
+
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -60,6 +62,10 @@ def write_checkpoint(folder, kind):
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+def edit(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
 
 def _tokenizer(controls, **named):

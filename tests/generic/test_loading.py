@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.fixtures.checkpoints import rewrite
-from tests.generic.checkpoints import KINDS
+from tests.generic.checkpoints import KINDS, edit
 from tests.generic.conftest import noise, open_generic
 from vlmchat import hardware
 from vlmchat.backends.generic import loading
@@ -22,10 +22,6 @@ from vlmchat.types import Sampling
 @pytest.fixture
 def folder(folder_of, tmp_path):
     return shutil.copytree(folder_of("llava"), tmp_path / "copy")
-
-
-def edit(path, **values):
-    path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
 
 def first_logits(model):

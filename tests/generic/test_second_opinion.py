@@ -1,12 +1,11 @@
 """`--backend generic` on a native family: the same prompt, and the same reply."""
 
-import json
 from contextlib import closing
 
 import pytest
 
 from tests.fixtures.checkpoints import picture, tiny_checkpoint
-from tests.generic.checkpoints import QWEN
+from tests.generic.checkpoints import QWEN, edit
 from tests.generic.conftest import open_generic
 from vlmchat.chat import Chat
 
@@ -19,17 +18,13 @@ INTERNVL_TOKENS = {
 }
 
 
-def add(path, **values):
-    path.write_text(json.dumps(json.loads(path.read_text()) | values))
-
-
 @pytest.mark.parametrize("kind", ["qwen2_5_vl", "qwen3_vl", "internvl-hf"])
 def test_both_backends_give_one_reply_for_images_of_different_detail(kind, tmp_path):
     folder = tiny_checkpoint(kind, tmp_path).folder
     (folder / "chat_template.jinja").write_text(INTERNVL if kind == "internvl-hf" else QWEN)
     if kind == "internvl-hf":
-        add(folder / "tokenizer_config.json", extra_special_tokens=INTERNVL_TOKENS)
-        add(folder / "preprocessor_config.json", size={"height": 448, "width": 448})
+        edit(folder / "tokenizer_config.json", extra_special_tokens=INTERNVL_TOKENS)
+        edit(folder / "preprocessor_config.json", size={"height": 448, "width": 448})
     images, answers = [picture(900, 500), picture(300, 620, 1)], []
     for backend in ("generic", "native"):
         with closing(open_generic(folder, backend=backend)) as model:
