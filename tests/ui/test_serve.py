@@ -1,18 +1,20 @@
 """`vlmchat serve` and `python app.py`."""
 
-import importlib.machinery
+import json
 import signal
 import socket
+import subprocess
 import sys
-import types
 from contextlib import ExitStack
+from importlib.util import find_spec
 
 import httpx
 import pytest
 
 from tests.ui.process import model_status, running
 from tests.ui.serving import free_port, wait_until
-from vlmchat.cli import main
+from vlmchat.cli import desktop, main, window_process
+from vlmchat.errors import VlmchatError
 from vlmchat.ui.server import launch
 
 
@@ -49,20 +51,61 @@ def test_a_bad_option_is_refused_before_anything_starts(serve, tmp_path, option,
     assert serve(option, value) == 2 and not (tmp_path / "data").exists()
 
 
-def test_the_window_shows_the_running_page_and_closing_it_ends_the_app(serve, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "webview", None)
-    assert serve("--window") == 2 and "pip install pywebview" in capsys.readouterr().err
+@pytest.fixture
+def window(tmp_path, monkeypatch):
+    """Puts a stand-in for pywebview on the path, whose `start` runs this code with the window's `address`."""
 
-    addresses, answers = [], []
-    webview = types.ModuleType("webview")
-    webview.__spec__, webview.settings = importlib.machinery.ModuleSpec("webview", None), {}
-    webview.create_window = lambda title, address, **options: addresses.append(address)
-    webview.start = lambda: answers.append(httpx.get(f"{addresses[0]}ui/state", trust_env=False).json())
-    monkeypatch.setitem(sys.modules, "webview", webview)
-    assert serve("--window", "--temperature", "0.3") == 0
-    assert answers[0]["settings"]["temperature"] == 0.3
+    def stand_in(code):
+        lines = ["import os, time, urllib.request", "settings = {}", "def start(gui):", f"    {code}"]
+        lines += ["def create_window(title, url, **options):", "    global address", "    address = url"]
+        (tmp_path / "webview.py").write_text("\n".join(lines))
+        (tmp_path / "gi.py").touch()
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.setenv("DISPLAY", ":0")
+        monkeypatch.setenv("no_proxy", "*")
+
+    if find_spec("qtpy"):
+        pytest.skip("the stand-in is not Qt")
+    return stand_in
+
+
+def test_the_window_shows_the_running_page_and_closing_it_ends_the_app(serve, window, tmp_path):
+    window(f"urllib.request.urlretrieve(address + 'ui/state', {str(tmp_path / 'seen')!r})")
+    port = free_port()
+    assert serve("--window", "--temperature", "0.3", "--port", str(port)) == 0
+    assert json.loads((tmp_path / "seen").read_bytes())["settings"]["temperature"] == 0.3
     with pytest.raises(httpx.ConnectError):
-        httpx.get(addresses[0], trust_env=False)
+        httpx.get(f"http://127.0.0.1:{port}/", trust_env=False)
+
+
+def test_a_window_that_crashes_is_reported_in_its_own_words(window):
+    window("os.write(2, b'no platform plugin'); os._exit(134)")
+    with pytest.raises(VlmchatError, match=r"status 134.*--open.*\nno platform plugin"):
+        desktop.show_window("unused")
+
+
+def test_the_window_does_not_outlive_the_app(window):
+    window("time.sleep(600)")
+    script = [sys.executable, "-P", window_process.__file__, "unused"]
+    assert subprocess.run(script, input=b"", timeout=120).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_a_window_that_cannot_work_is_refused_before_the_app_starts(serve, window, monkeypatch, capsys, tmp_path):
+    def refusal(*options):
+        assert serve("--window", *options) == 2 and not (tmp_path / "data").exists()
+        return capsys.readouterr().err
+
+    window("pass")
+    assert "cannot ask for a login" in refusal("--auth", "ann:secret")
+    monkeypatch.setenv("DISPLAY", "")
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    assert "needs a desktop" in refusal()
+    for absent in ("gi", "webview"):
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, absent, None)
+            assert 'pip install "pywebview[pyside6]"' in refusal()
 
 
 def test_open_starts_a_browser_and_a_public_app_without_a_login_warns(serve, monkeypatch, capsys):

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import argparse
 import errno
-import importlib.util
 import os
 import signal
 import socket
-import sys
 import time
-import webbrowser
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from vlmchat.cli import options
+from vlmchat.cli import desktop, options
 from vlmchat.cli.options import from_environment
 from vlmchat.cli.terminal import announce, load_model, say
 from vlmchat.errors import InputError, VlmchatError
@@ -58,8 +55,10 @@ def run(args: argparse.Namespace) -> int:
     logins = args.auth or from_environment("--auth", "").split()
     names = args.allow_host or from_environment("--allow-host", "").replace(",", " ").split()
     access = Access.for_host(host, logins, names, args.api_key, args.single_user)
-    if args.window and not importlib.util.find_spec("webview"):
-        raise InputError("--window needs pywebview. Install it with: pip install pywebview")
+    if args.window and logins:
+        raise InputError("The window cannot ask for a login. Use --open with --auth, or leave --auth out.")
+    if args.window:
+        desktop.require_window()
     _require_free(host, args.port)
     if access.zero_gpu:
         import spaces  # noqa: F401 (it must come before anything that touches CUDA)
@@ -100,22 +99,11 @@ def run(args: argparse.Namespace) -> int:
 def _attend(address: str, args: argparse.Namespace) -> None:
     """Return when the user is done."""
     if args.window:
-        return _show_window(address)
-    if args.open and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()):
-        webbrowser.open(address)  # without a display, a text browser would take over the terminal
+        return desktop.show_window(address)
+    if args.open:
+        desktop.open_browser(address)
     while True:
         time.sleep(3600)
-
-
-def _show_window(address: str) -> None:
-    import webview
-
-    webview.settings["ALLOW_DOWNLOADS"] = True
-    webview.create_window("vlmchat", address, width=1360, height=880, min_size=(390, 560), text_select=True)
-    try:
-        webview.start()
-    except webview.WebViewException as error:
-        raise VlmchatError(f"The window could not be opened: {error} Use --open for a browser instead.") from error
 
 
 def _load(model: Model, on_progress: OnProgress) -> None:
