@@ -14,12 +14,12 @@ from pathlib import Path
 from vlmchat.batch.lists import MAX_LIST_BYTES, Finder, has_image_suffix, read_list
 from vlmchat.errors import InputError
 from vlmchat.images import media_kind
+from vlmchat.images.folders import visible_files
 
 Tell = Callable[[str], None]
 
 _LIST_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".lst", ".list"}
 _OTHER_TABLES = {".xlsx", ".xls", ".ods", ".numbers", ".jsonl"}  # taken for lists, to be refused as such
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 
 def find_targets(given: Sequence[str], tell: Tell) -> list[str]:
@@ -76,18 +76,9 @@ def _in_order(files: list[str]) -> list[str]:
 
 
 def _walk(folder: Path, tell: Tell) -> list[str]:
-    def unreadable(error: OSError) -> None:
-        tell(f"{error.filename} cannot be read: {error.strerror}.")
-
-    files, others = [], 0
-    for parent, folders, names in os.walk(folder, onerror=unreadable):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if _is_image(path):
-                files.append(str(path))
-            else:
-                others += 1
-    if others:
+    found = list(visible_files(folder, tell))
+    files = [str(path) for path in found if _is_image(path)]
+    if others := len(found) - len(files):
         tell(f"Passed over {others:,} of the files in {folder}, as not images.")
     return sorted(files, key=natural_key)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import random
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -13,6 +12,7 @@ from PIL import Image
 from vlmchat.engine.quantize.drawn import draw
 from vlmchat.errors import InputError
 from vlmchat.images import Picture, media_kind, read_picture
+from vlmchat.images.folders import visible_files
 from vlmchat.prompter import Prompter
 
 _LONGEST_SIDE = 1024  # pixels kept; calibration runs at the lowest detail
@@ -34,11 +34,7 @@ def choose_pictures(
 def _read_folder(prompter: Prompter, folder: Path, notify: Callable[[str], None]) -> Iterator[Image.Image]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --calibration a folder of images.")
-    paths = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
-        paths += [Path(parent, name) for name in files if not name.startswith(".")]
-    paths.sort()
+    paths = sorted(visible_files(folder, notify))
     random.Random(0).shuffle(paths)  # neighbours by name are often one scene
     for path in filter(Path.is_file, paths):
         try:
