@@ -42,6 +42,24 @@ def test_each_engines_overflow_is_over_budget(imitate, body):
     assert len(server.chats) == 2
 
 
+@pytest.mark.parametrize(
+    ("event", "field"),
+    [
+        ({"choices": {"0": {}}}, "choices"),
+        ({"choices": ["Hi"]}, "choices.0"),
+        (chunk(content=["Hi"]), "choices.0.delta.content"),
+        (chunk(logprobs={"content": [{"token": "a"}]}), "choices.0.logprobs.content.0.logprob"),
+        ({"usage": {"prompt_tokens": "9"}}, "usage.prompt_tokens"),
+    ],
+)
+def test_a_chunk_of_the_wrong_shape_is_named(imitate, event, field):
+    server = imitate()
+    model = server.connect()
+    server.replies = [[event, chunk("stop")]]
+    with pytest.raises(GenerationError, match=f"whose {field} is malformed"):
+        finish(model)
+
+
 def test_retries_are_bounded_and_only_for_what_may_pass(imitate):
     server = imitate()
     model = server.connect()

@@ -11,7 +11,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
+from pydantic import ValidationError
 
+from vlmchat.backends.remote.chunks import Chunk
 from vlmchat.errors import GenerationError, InputError, OverBudgetError, VlmchatError
 
 Json = dict[str, Any]
@@ -126,6 +128,7 @@ class Client:
                 chunk = self._object(data.decode(errors="replace") or "{}")
                 if chunk.get("error") or chunk.get("object") == "error":
                     raise self._failure(None, json.dumps(chunk))
+                self._check_shape(chunk)
                 finished = finished or bool(first_choice(chunk).get("finish_reason"))
                 yield chunk
         if not finished:
@@ -138,6 +141,15 @@ class Client:
             if isinstance(failure, UnreachableError) and (asked := response.headers.get("retry-after", "")).isdecimal():
                 failure.wait_s = min(float(asked), LONGEST_WAIT_S)
             raise failure
+
+    def _check_shape(self, chunk: Json) -> None:
+        try:
+            Chunk.model_validate(chunk)
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise GenerationError(
+                f"{self.address} sent a reply whose {where} is malformed. Check that it is an OpenAI-compatible server."
+            ) from None
 
     def _failure(self, status: int | None, text: str) -> VlmchatError:
         """`status` is None for an error inside a stream."""

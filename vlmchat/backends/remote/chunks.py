@@ -1,0 +1,52 @@
+"""The parts of a streamed chunk that are read, and their types. Any of them may be absent or null."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class _Token(_Part):
+    token: str | None = None
+    logprob: float | None
+    bytes: list[Annotated[int, Field(ge=0, le=255)]] | None = None
+
+
+class _Step(_Token):
+    top_logprobs: list[_Token] | None = None
+
+
+class _Logprobs(_Part):
+    content: list[_Step] | None = None
+
+
+class _Delta(_Part):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Choice(_Part):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _Details(_Part):
+    cached_tokens: int | None = None
+
+
+class _Usage(_Part):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+
+
+class Chunk(_Part):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
