@@ -17,8 +17,9 @@ _SPACE = "\u2581"  # how sentencepiece writes one
 # sentencepiece release has a method for that.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level vocabularies spell a byte as itself if that is printable, and otherwise as a letter from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
 _QWEN_WORDS = (
@@ -55,7 +56,7 @@ def from_sentencepiece(path: Path, config: Mapping[str, Any]) -> Codec:
 
     def spell(token: int) -> bytes:
         silent = token >= size or model.is_control(token) or model.is_unknown(token)
-        return b"" if silent else _piece_bytes(model.id_to_piece(token))
+        return b"" if silent else piece_bytes(model.id_to_piece(token))
 
     bos = model.bos_id() if config.get("add_bos_token", True) and model.bos_id() >= 0 else None
     return Codec(model.encode, spell, bos, spaced and config.get("legacy") is not False)
@@ -74,7 +75,7 @@ def from_tokenizer_json(path: Path, config: Mapping[str, Any]) -> Codec:
         return Codec(_encoder(plain), _byte_level_speller(plain), bos, added=added)
     plain.normalizer = normalizers.Replace(" ", _SPACE)
     spaced = bool(re.search('"Prepend"|"prepend_scheme": "always"', json.dumps(steps)))
-    return Codec(_encoder(plain), lambda token: _piece_bytes(plain.id_to_token(token) or ""), bos, spaced, added)
+    return Codec(_encoder(plain), lambda token: piece_bytes(plain.id_to_token(token) or ""), bos, spaced, added)
 
 
 def from_merges(vocabulary: Path, merges: Path, config: Mapping[str, Any]) -> Codec:
@@ -101,9 +102,10 @@ def _encoder(plain: tokenizers.Tokenizer) -> Callable[[str], list[int]]:
 
 
 def _byte_level_speller(plain: tokenizers.Tokenizer) -> Callable[[int], bytes]:
-    return lambda token: bytes(_BYTE_OF[letter] for letter in plain.id_to_token(token) or "" if letter in _BYTE_OF)
+    return lambda token: bytes(BYTE_OF[letter] for letter in plain.id_to_token(token) or "" if letter in BYTE_OF)
 
 
-def _piece_bytes(piece: str) -> bytes:
+def piece_bytes(piece: str) -> bytes:
+    """What a piece of a sentencepiece vocabulary spells."""
     byte = _BYTE_PIECE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace(_SPACE, " ").encode()

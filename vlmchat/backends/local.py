@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from vlmchat import hardware, memory
 from vlmchat.backends.base import Backend, Headroom, Request, Usage
+from vlmchat.backends.spellings import shares, spelled_ids
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.errors import GenerationError, InputError, LoadError
 from vlmchat.families.base import Family
@@ -82,22 +83,11 @@ class LocalBackend(Backend):
             job.cancelled = True
 
     def score(self, request: Request, choices: Sequence[str]) -> list[float]:
-        """A choice counts with or without a leading space or capital, less any longer choice that it begins."""
         from vlmchat.engine import probes
 
-        owners: dict[tuple[int, ...], int] = {}
-        for spell in (str, lambda text: text[:1].upper() + text[1:], lambda text: text[:1].lower() + text[1:]):
-            for index, choice in enumerate(choices):
-                for space in ("", " "):
-                    owners.setdefault(tuple(self.prompter.tokenizer.encode(space + spell(choice))), index)
-        owners.pop((), None)
+        owners = spelled_ids(choices, self.prompter.tokenizer.encode)
         chances = self._probe(request, partial(probes.probabilities, list(owners))) or [0.0] * len(owners)
-        own: dict[tuple[int, ...], float] = {}
-        totals = [0.0] * len(choices)
-        for tokens, chance in sorted(zip(owners, chances, strict=True), key=lambda pair: -len(pair[0])):
-            own[tokens] = max(0.0, chance - sum(p for other, p in own.items() if other[: len(tokens)] == tokens))
-            totals[owners[tokens]] += own[tokens]
-        return totals
+        return shares(owners, dict(zip(owners, chances, strict=True)), len(choices))
 
     def read_ahead(self, plan: Plan, pixels: PixelSource) -> None:
         if self._loaded and plan.images and not self._machine.zero_gpu:

@@ -8,25 +8,19 @@ from typing import Any
 import torch
 
 from vlmchat.backends.generic.decoding import run
+from vlmchat.backends.spellings import Ids, shares, spelled_ids
 
-Ids = tuple[int, ...]
 _NEGLIGIBLE = 1e-4  # a spelling that can add no more than this share to its choice is not worth a pass
 
 
 def score_choices(
     model: Any, inputs: dict[str, Any], choices: Sequence[str], reply_ids: Callable[[str], Ids]
 ) -> list[float]:
-    """A choice counts with or without a leading space or capital, less any longer choice that it begins.
+    """Not every cache can be cut back, so each spelling of several tokens takes a pass over the prompt.
 
-    Not every cache can be cut back, so each spelling of several tokens takes a pass over the prompt. Those of one
-    token share the first.
+    Those of one token share the first.
     """
-    owners: dict[Ids, int] = {}
-    for case in (str, str.upper, str.lower):
-        for index, choice in enumerate(choices):
-            for space in ("", " "):
-                owners.setdefault(reply_ids(space + case(choice[:1]) + choice[1:]), index)
-    owners.pop((), None)
+    owners = spelled_ids(choices, reply_ids)
     begins: dict[Ids, float] = {(): 1.0}  # the probability that the reply begins so
 
     def ceiling(ids: Ids) -> float:
@@ -51,7 +45,4 @@ def score_choices(
             del owners[ids]
         else:
             follow(ids)
-    own: dict[Ids, float] = {}
-    for ids in sorted(owners, key=len, reverse=True):
-        own[ids] = max(0.0, begins[ids] - sum(share for other, share in own.items() if other[: len(ids)] == ids))
-    return [sum(own[ids] for ids, owner in owners.items() if owner == index) for index in range(len(choices))]
+    return shares(owners, begins, len(choices))

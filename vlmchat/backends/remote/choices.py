@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from vlmchat.backends.remote.client import Json
+from vlmchat.backends.spellings import spellings
+from vlmchat.tokenizer_files import BYTE_OF, piece_bytes
 
 Step = tuple[bytes, dict[bytes, float]]  # the token that was taken, and the probabilities of the likeliest
 Continuer = Callable[[str], list[Step]]
@@ -16,12 +17,6 @@ Continuer = Callable[[str], list[Step]]
 TOP_LOGPROBS = 20  # the most that every engine gives
 MOST_REQUESTS = 6
 WORTH_A_REQUEST = 0.02
-
-# Byte-level vocabularies spell a byte as itself if that is printable, and otherwise as a letter from U+0100 on.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + place): byte for place, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
-}
 
 
 def weigh(choices: Sequence[str], steps_after: Continuer, can_continue: bool) -> list[float]:
@@ -49,10 +44,9 @@ class _Tally:
 
     def __init__(self, choices: Sequence[str]) -> None:
         self.weights = [0.0] * len(choices)
-        self._spelled: dict[bytes, int] = {}  # a choice counts with or without a capital
-        for case in (str, str.upper, str.lower):
-            for index, choice in enumerate(choices):
-                self._spelled.setdefault((case(choice[:1]) + choice[1:]).encode(), index)
+        self._spelled: dict[bytes, int] = {}
+        for text, index in spellings(choices):
+            self._spelled.setdefault(text.encode(), index)
 
     def follow(self, text: bytes, chance: float, steps: list[Step]) -> list[tuple[float, bytes]]:
         """Count the choices that end along one reply. Returns the side branches on which a choice goes on."""
@@ -109,11 +103,9 @@ def _bytes(item: Json, raw_tokens: bool) -> bytes:
     token = item.get("token") or ""
     if not raw_tokens:
         return bytes(item.get("bytes") or token.encode())
-    if single := re.fullmatch("<0x([0-9A-F]{2})>", token):
-        return bytes.fromhex(single[1])
-    with suppress(KeyError):
-        return bytes(_BYTE_OF[letter] for letter in token)
-    return token.replace("▁", " ").encode()
+    if token.startswith("<0x") or not all(letter in BYTE_OF for letter in token):
+        return piece_bytes(token)
+    return bytes(BYTE_OF[letter] for letter in token)
 
 
 def _as_text(data: bytes) -> str:
