@@ -28,6 +28,7 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         install("test")
         install_test_tools()
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles torch again
         failed = [check for check in (*CHECKS, (*PYTEST, *arguments[1:])) if run(PYTHON, "-m", *check)]
         print("Failed: " + "; ".join(map(" ".join, failed)) if failed else "All checks passed.", file=sys.stderr)
         return int(bool(failed))
