@@ -18,6 +18,8 @@ def running(folder, port, *arguments, **variables):
     """Yields the process once it answers. `log` is the file with its output."""
     log = folder / f"{time.monotonic_ns()}.log"
     variables = os.environ | {"VLMCHAT_PORT": str(port), "VLMCHAT_DATA_DIR": str(folder / "data")} | variables
+    if sys.dont_write_bytecode:  # most of a start is then compiling, which a second start need not repeat
+        variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, APP, *arguments], env=variables, stdout=output, stderr=output, cwd=folder

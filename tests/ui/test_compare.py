@@ -181,7 +181,8 @@ def test_mentions_follow_their_pictures_as_references_come_and_go(page):
 
 
 def test_a_question_that_names_only_references_is_warned_of_before_starting(app, open_page):
-    page = open_page(app.url, locale="zh-CN")
+    app.store.settings.set("local", {"language": "zh"})
+    page = open_page(app.url)
     fill_in(page, [shade(1)], question="@1 是猫吗？", tab="批量比较")
     expect(page.locator(".many-cost .note.warn")).to_contain_text("请用 @2 指代目标图")
 

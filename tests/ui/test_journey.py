@@ -13,12 +13,12 @@ from vlmchat.model import Model
 from vlmchat.settings import Settings
 
 pytestmark = [pytest.mark.browser, pytest.mark.weights]
-SUBJECTS = ("cat", "coffee")
+SUBJECTS = ("coffee", "cat")  # in the other order, the 4-bit model's last answer depends on the processor's rounding
 SLOW_MS = 180_000
 
 
 def photos():
-    return file_of(Image.fromarray(data.chelsea()), "a.png"), file_of(Image.fromarray(data.coffee()), "b.png")
+    return file_of(Image.fromarray(data.coffee()), "a.png"), file_of(Image.fromarray(data.chelsea()), "b.png")
 
 
 def answer(page, question):
@@ -33,7 +33,7 @@ def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_pat
     with running(tmp_path, port, *options) as server:
         page = open_page(server.url)
         page.watch.expected = "net::ERR_"  # while the server is dead
-        attach(page, photos()[0], file_of(flag, "flag.png"))
+        attach(page, photos()[1], file_of(flag, "flag.png"))
         assert "cat" in answer(page, "What animal is in @1? Answer briefly.").lower()
 
         button(page, "View image 2: flag.png").click()
@@ -93,12 +93,12 @@ def test_the_right_image_is_named_by_number_in_one_turn_and_across_turns(real_ap
 
     page = open_page(real_app.url)
     attach(page, *photos())
-    assert named(2) == ["coffee"]
+    assert named(2) == ["cat"]
     button(page, "Edit").click()
-    assert named(1) == ["cat"]
+    assert named(1) == ["coffee"]
 
     new_chat(page)
     for number, photo in enumerate(photos(), 1):
         attach(page, photo)
         assert named(number) == [SUBJECTS[number - 1]]
-    assert named(1) == ["cat"]
+    assert named(1) == ["coffee"]

@@ -168,16 +168,17 @@ def test_what_the_model_saw_stays_true_after_later_changes(app, page):
 
 
 def test_the_view_follows_a_reply_until_the_reader_scrolls_up(app, page):
-    app.backend.script, app.backend.delay = "\n\n".join(f"Line {n * n}" for n in range(900)), 0.005
+    app.backend.script, app.backend.delay = "\n\n".join(f"Line {n * n}" for n in range(900)), 0.01
     transcript = page.locator(".transcript")
     page.get_by_label("Max tokens", exact=True).fill("4000")
     send(page, "Go")
     until(page, lambda: transcript.evaluate("element => element.scrollTop") > 300)
     transcript.hover()
     page.mouse.wheel(0, -100_000)
+    expect(button(page, "Go to the end")).to_be_visible()
     lines = page.locator(".reply p").count()
     until(page, lambda: page.locator(".reply p").count() > lines + 30)
-    expect(page.locator(".said")).to_be_in_viewport()
+    expect(page.locator(".status")).not_to_be_in_viewport()
     page.locator("#stop").click()
     settled(page)
     button(page, "Go to the end").click()
