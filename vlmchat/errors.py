@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import traceback
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -40,3 +42,9 @@ class GenerationError(VlmchatError):
 
 class OutOfMemoryError(GenerationError):
     """The device ran out of memory. The model stays usable."""
+
+
+def log_unforeseen(error: Exception) -> None:
+    """An exception's own text may quote a prompt, so only its kind and place are logged."""
+    place = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("vlmchat").error("A request failed with %s at\n%s", type(error).__name__, place)

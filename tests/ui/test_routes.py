@@ -12,6 +12,7 @@ from vlmchat.store import StoreError
 from vlmchat.types import Delta, Message
 from vlmchat.ui.line import Line
 from vlmchat.ui.replies import Replies
+from vlmchat.ui.web import describe
 
 
 def upload(client, colour="red", number=1):
@@ -189,3 +190,13 @@ def test_the_api_answers_on_the_pages_port(app, client):
     body = {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}]}
     (choice,) = client.post(f"{app.url}v1/chat/completions", json=body).json()["choices"]
     assert choice["message"]["content"] == "A reply."
+
+
+def test_an_unforeseen_failure_is_logged_without_its_text(caplog):
+    def fail(text):
+        raise KeyError(text)
+
+    with pytest.raises(KeyError) as failure:
+        fail(" ".join(["my", "secret"]))
+    assert "secret" not in describe(failure.value) and "my secret" not in caplog.text
+    assert "KeyError" in caplog.text and "in fail" in caplog.text

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import logging
-import traceback
 from typing import Any
 
-from vlmchat.errors import InputError, LoadError, OutOfMemoryError, OverBudgetError, VlmchatError
+from vlmchat.errors import InputError, LoadError, OutOfMemoryError, OverBudgetError, VlmchatError, log_unforeseen
 
-_log = logging.getLogger(__name__)
 _KNOWN = (  # the first that matches: kind, status, code, param
     (OverBudgetError, 400, "context_length_exceeded", "messages"),
     (InputError, 400, "invalid_value", None),
@@ -30,10 +27,8 @@ class ApiError(VlmchatError):
         for kind, status, code, param in _KNOWN:
             if isinstance(error, kind):
                 return cls(str(error), param, code, status)
-        # An exception's own text may quote the prompt, so only its kind and place are logged.
-        name = type(error).__name__
-        _log.error("An API request failed with %s at\n%s", name, "".join(traceback.format_tb(error.__traceback__)))
-        return cls(f"The server failed with {name}. Its log says where.", None, "internal_error", 500)
+        log_unforeseen(error)
+        return cls(f"The server failed with {type(error).__name__}. Its log says where.", None, "internal_error", 500)
 
     @property
     def body(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import json
-import logging
 import re
 import threading
 from collections.abc import Callable
@@ -17,11 +16,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from vlmchat.errors import InputError, LoadError, OverBudgetError, VlmchatError
+from vlmchat.errors import InputError, LoadError, OverBudgetError, VlmchatError, log_unforeseen
 from vlmchat.store import NotFoundError
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 _REQUIRED: Any = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -80,8 +78,8 @@ def describe(error: Exception) -> str:
     """What the user is told. Anything unforeseen is logged as well."""
     if isinstance(error, VlmchatError):
         return str(error)
-    log.error("Unexpected failure", exc_info=error)
-    return f"Something went wrong ({type(error).__name__}). The server's log has the details."
+    log_unforeseen(error)
+    return f"Something went wrong ({type(error).__name__}). The server's log says where."
 
 
 def download(content: bytes, filename: str, media_type: str) -> Response:
