@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from vlmchat.batch.lists import read_list
+from vlmchat.batch.lists import Listed, read_list
 from vlmchat.batch.targets import fold
 
 
-def listed_names(data: bytes, list_name: str, added: Iterable[str]) -> list[str]:
+def listed_names(data: bytes, list_name: str, added: Iterable[str]) -> Listed:
     """The names in a list, each once. Each is that of the added image which it means, if one alone does."""
     meanings: defaultdict[str, set[str]] = defaultdict(set)
     for name in added:
@@ -24,7 +24,8 @@ def listed_names(data: bytes, list_name: str, added: Iterable[str]) -> list[str]
             same = [name for name in same if _end_alike(str(path), fold(name))]
         return same[0] if len(same) == 1 else None
 
-    return list(dict.fromkeys(read_list(data, list_name, find).files))
+    listed = read_list(data, list_name, find)
+    return Listed(list(dict.fromkeys(listed.files)), listed.passed_over)
 
 
 def _end_alike(one: str, other: str) -> bool:

@@ -118,7 +118,7 @@ def _image(data: Any) -> Json:
     return image
 
 
-def _apply_list(call: Call) -> list[str]:
+def _apply_list(call: Call) -> Json:
     try:
         data = base64.b64decode(call.field("data", str))
     except ValueError:
@@ -126,4 +126,5 @@ def _apply_list(call: Call) -> list[str]:
     if len(data) > MAX_LIST_BYTES:
         raise InputError("The page takes a list of up to 1 MiB. Save only its column of file names.")
     added = map(str, call.field("names", list)[:MAX_TARGETS])
-    return listed_names(data, call.field("name", str)[:_MAX_TEXT], added)
+    listed = listed_names(data, call.field("name", str)[:_MAX_TEXT], added)
+    return {"names": listed.files, "passed_over": len(listed.passed_over)}

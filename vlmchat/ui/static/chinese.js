@@ -254,6 +254,7 @@ export const CHINESE = {
   "1 image": "1 张图片",
   "{n} unreadable": "{n} 张无法读取",
   "Drop images or a folder here. Each gets its own answer.": "把图片或文件夹拖到这里，每张图片各得一个回答。",
+  "Lines passed over as naming no image: {n}": "已跳过 {n} 行（未指向图片）",
   "Files passed over as not images: {n}": "已跳过 {n} 个非图片文件",
   "Add the images or their folder first. The list then chooses among them.":
     "请先添加图片或所在文件夹，列表会从中选取。",

@@ -44,11 +44,12 @@ export async function applyList(file) {
   const targets = new Map(many.form.targets.map((image) => [image.name, image]));
   if (!targets.size) throw refusal(t("Add the images or their folder first. The list then chooses among them."));
   const body = { name: file.name, data: await base64Of(file), names: [...targets.keys()] };
-  const names = await post("compare/list", body);
+  const { names, passed_over } = await post("compare/list", body);
   if (!names.some((name) => targets.has(name)))
     throw refusal(t("{name} names none of the images that were added.", { name: file.name }));
   const error = t("It is in the list, but not among the images that were added.");
   changeForm({ targets: names.map((name) => targets.get(name) ?? { name, error }) });
+  if (passed_over) toast(t("Lines passed over as naming no image: {n}", { n: number(passed_over) }));
 }
 
 function base64Of(file) {
