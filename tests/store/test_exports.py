@@ -10,7 +10,6 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from html import unescape
 
 import pytest
 from markdown_it import MarkdownIt
@@ -201,7 +200,7 @@ def test_archives_with_an_odd_value_are_imported_or_refused(store):
 def test_html_is_one_inert_file(store):
     chat = branched(store)
     store.chats.rename(ME, chat, "</title><script>f()</script>")
-    html = export_html(store, ME, chat)
+    html = export_html(store, ME, chat).decode()
     assert embedded(html) == [(48, 32)] * 2
     assert not re.search(r"<script|<link|@import|url\(|https?://", html)
     assert '<a class="chip" href="#image-1">Image 1</a> is $3.' in html and 'id="image-1"' in html
@@ -213,7 +212,7 @@ def test_an_emoji_does_not_widen_the_pictures_of_an_html_export(store):
     chat, _ = talk(store, "口红 👍", images=[replace(ref, number=number) for number in range(1, 31)])
     export_html(store, ME, chat)  # makes the preview
     html, peak = traced(export_html, store, ME, chat)
-    assert "口红 👍" in unescape(html) and peak < 2.5 * len(html)
+    assert "口红 👍" in html.decode() and peak < 2.5 * len(html)
 
 
 def test_markdown_keeps_the_text_and_survives_cut_off_code(store):

@@ -42,7 +42,7 @@ def test_another_site_can_neither_read_nor_change_chats(app, tab, tmp_path):
 def test_an_exported_page_shows_everything_with_no_request(app, tab, tmp_path):
     reply = r"Image 1 is \(\frac{1}{2}\) ![a](http://localhost/a.png)" + "\n```python\nimport os\n```"
     chat, _ = talk(app.store, "What is @1?", reply, images=[attach(app.store, 1)])
-    (path := tmp_path / "chat.html").write_text(export_html(app.store, ME, chat), encoding="utf-8")
+    (path := tmp_path / "chat.html").write_bytes(export_html(app.store, ME, chat))
     requests = []
     tab.on("request", lambda request: requests.append(request.url))
     tab.goto(path.as_uri())

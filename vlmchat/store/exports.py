@@ -35,13 +35,10 @@ def export_markdown(store: Store, owner: str, chat: str) -> str:
     return "\n\n".join(filter(None, blocks + sources)) + "\n"
 
 
-def export_html(store: Store, owner: str, chat: str) -> str:
+def export_html(store: Store, owner: str, chat: str) -> bytes:
     """One file with no script, which asks the network for nothing."""
-    # Python stores a string at the width of its widest character, so one emoji would quadruple every picture.
-    return "".join(
-        piece if piece.isascii() else piece.encode("ascii", "xmlcharrefreplace").decode()
-        for piece in _html_pieces(store, owner, chat)
-    )
+    # Python stores a string at the width of its widest character, so in one an emoji would quadruple every picture.
+    return b"".join(piece.encode() for piece in _html_pieces(store, owner, chat))
 
 
 def _html_pieces(store: Store, owner: str, chat: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ def routes(services: Services) -> list[Route]:
         if kind == "markdown":
             return download(export_markdown(store, owner, chat).encode(), f"{name}.md", "text/markdown")
         if kind == "html":
-            return download(export_html(store, owner, chat).encode(), f"{name}.html", "text/html")
+            return download(export_html(store, owner, chat), f"{name}.html", "text/html")
         if kind == "archive":
             return download(export_archive(store, owner, [chat]), f"{name}.zip", "application/zip")
         raise InputError("A chat is exported as markdown, html or archive.")
