@@ -148,7 +148,6 @@ def test_sources_that_are_not_files(tmp_path):
 def test_a_crop_is_cut_from_the_full_image():
     image = noise(2, (400, 200))
     picture = crop(image, (0.75, 1.2, 0.5, 0.5), "photo.jpg")
-    assert picture.ref.name == "photo (crop)"
     assert picture.image.tobytes() == image.crop((200, 100, 300, 200)).tobytes()
     for box in [(0.5, 0, 0.5, 1), (0, 0, 1), (0, 0, float("nan"), 1), (0, 0, "1", 1), None]:
         with pytest.raises(InputError):

@@ -113,7 +113,7 @@ def check_pixels(name: str, width: int, height: int) -> None:
 
 
 def crop(image: Image.Image, box: Sequence[float], name: str) -> Picture:
-    """A region of the image called `name`. `box` is left, top, right and bottom, as fractions of its sides."""
+    """A region of the image. `box` is left, top, right and bottom, as fractions of its sides."""
     if not isinstance(box, Sequence) or len(box) != 4:
         raise InputError("A region needs four numbers: left, top, right and bottom.")
     for value in box:
@@ -122,7 +122,7 @@ def crop(image: Image.Image, box: Sequence[float], name: str) -> Picture:
     top, bottom = sorted(round(min(1, max(0, value)) * image.height) for value in box[1::2])
     if left == right or top == bottom:
         raise InputError("The region is empty. Drag over a part of the image.")
-    return picture_of(image.crop((left, top, right, bottom)), part_name(name, "crop"))
+    return picture_of(image.crop((left, top, right, bottom)), name)
 
 
 def part_name(name: str, part: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
@@ -54,7 +53,7 @@ def routes(services: Services) -> list[Route]:
     def cut_out(call: Call) -> dict[str, Any]:
         name = call.field("name", str)[:MAX_NAME]
         picture = crop(images.pixels(call.owner, call.params["digest"]), call.field("box", list), name)
-        return keep_images(store, call.owner, [replace(picture, ref=replace(picture.ref, name=name))])[0]
+        return keep_images(store, call.owner, [picture])[0]
 
     def show(call: Call) -> Response:
         return jpeg(images.preview(call.owner, call.params["digest"], call.params["size"]))
