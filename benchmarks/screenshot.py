@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-from pathlib import Path
 
 from PIL import Image
 from playwright.sync_api import Page, expect, sync_playwright
 from skimage import data
 
+from tests.server import Server
 from tests.ui.browsing import DESKTOP, ask, attach, button, file_of, start_chromium, visit
-from tests.ui.process import running
-from tests.ui.serving import free_port
 
 _PATIENCE_MS = 600_000
 _TYPING_MS = 8000  # as a person would take over the question, while the model reads the images
@@ -47,7 +45,7 @@ def main() -> None:
     args = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        running(Path(folder), free_port(), "--model", args.model) as server,
+        Server("--data-dir", folder, "--model", args.model, until=None) as server,
         sync_playwright() as playwright,
     ):
         page = visit(start_chromium(playwright).new_context(**DESKTOP), server.url)

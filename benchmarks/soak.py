@@ -23,8 +23,8 @@ import httpx
 import psutil
 
 from tests.fixtures.checkpoints import picture, tiny_checkpoint
-from tests.hosting.running import Server, Visitor
 from tests.images.made import encoded
+from tests.server import Server, Visitor
 
 REPLY_TOKENS = 40
 OPENINGS = 2
@@ -156,7 +156,7 @@ def main() -> None:
                     person.check_after_a_crash()
             counts = sum((person.counts for person in people), Counter())
             print(f"{args.kills} kills: {counts['survived']} chats checked, {counts['interrupted']} marked interrupted")
-            if "Traceback" in server.log:
+            if "Traceback" in server.log or "A request failed" in server.log:
                 sys.exit(f"The server logged a failure:\n{server.log}")
     print("No fault.")
 

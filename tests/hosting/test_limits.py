@@ -1,7 +1,7 @@
 import re
 from importlib import import_module
 
-from tests.hosting.running import ROOT
+from tests.server import ROOT
 
 UNITS = {"": 1, "MiB": 2**20, "seconds": 1, "minutes": 60, "hours": 3600}
 ROW = re.compile(r"\| ([\d,]+) ?(\w*) \| `([\w.]+)\.(\w+)` \|$", re.MULTILINE)

@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from tests.hosting.running import Server, Visitor
 from tests.images.made import COLORS, encoded, quarters
+from tests.server import Server, Visitor
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="spaces needs Linux")
 

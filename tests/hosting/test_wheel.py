@@ -15,8 +15,8 @@ import pytest
 
 from tests.api.serving import image_part, url_part, user
 from tests.fixtures.checkpoints import tiny_checkpoint
-from tests.hosting.running import ROOT, Server, Visitor
 from tests.images.made import encoded, quarters
+from tests.server import ROOT, Server, Visitor
 from vlmchat.api import schema, turn
 from vlmchat.hosting import bodies
 from vlmchat.images.files import MAX_FILE_BYTES

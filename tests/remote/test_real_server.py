@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from tests.conftest import SMOLVLM_256M
-from tests.hosting.running import ROOT
 from tests.remote.conftest import photo
+from tests.server import ROOT
 from vlmchat import Chat
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.cli import main

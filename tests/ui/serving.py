@@ -1,12 +1,12 @@
 """The real server around a stand-in model, in this process."""
 
-import socket
 import time
 
 import httpx
 
 from tests.fixtures.formats import tiny_prompter
 from tests.scripted import scripted_model
+from tests.server import free_port
 from vlmchat.hosting import Access
 from vlmchat.settings import Settings
 from vlmchat.sight import Sight
@@ -17,11 +17,6 @@ from vlmchat.ui.services import Services
 
 PATIENCE = 30  # seconds; only a failing test waits this long
 LONG = " ".join(map(str, range(2000)))  # a reply that is still going when the test looks
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_until(condition, pause=time.sleep):

@@ -6,9 +6,8 @@ from playwright.sync_api import expect
 from skimage import data
 
 from tests.conftest import SMOLVLM_256M
+from tests.server import APP, Server
 from tests.ui.browsing import answered, ask, attach, button, file_of, new_chat, send, until
-from tests.ui.process import running
-from tests.ui.serving import free_port
 from vlmchat.model import Model
 from vlmchat.settings import Settings
 
@@ -27,10 +26,10 @@ def answer(page, question):
 
 
 def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_path, open_page):
-    port, options = free_port(), ("--model", SMOLVLM_256M, "--device", "cpu", "--max-tokens", "12")
+    options = ("--data-dir", tmp_path, "--model", SMOLVLM_256M, "--device", "cpu", "--max-tokens", "12")
     flag = Image.new("RGB", (500, 250), "red")
     flag.paste("blue", (250, 0, 500, 250))
-    with running(tmp_path, port, *options) as server:
+    with Server(*options, command=APP, until=None) as server:
         page = open_page(server.url)
         page.watch.expected = "net::ERR_"  # while the server is dead
         attach(page, photos()[1], file_of(flag, "flag.png"))
@@ -56,7 +55,7 @@ def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_pat
         expect(page.get_by_role("alert").first).to_be_visible()
         page.locator("#message").fill("Typed while the server was away")
 
-    with running(tmp_path, port, *options) as server:
+        server.start()
         expect(page.locator(".ending")).to_contain_text("Interrupted")
         expect(page.locator(".total")).to_contain_text("/ 8,192")
         page.close()
@@ -70,7 +69,7 @@ def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_pat
         longer = answered(page, button(page, "Continue")).locator(".reply").inner_text()
         assert saved and longer.startswith(saved) and len(longer) > len(saved)
         expect(page.locator(".sight")).to_have_text("Sight check passed", timeout=SLOW_MS)
-    assert "great detail" not in server.log.read_text(encoding="utf-8")
+        assert "great detail" not in server.log
 
 
 @pytest.fixture(params=["16-bit", "AWQ"])

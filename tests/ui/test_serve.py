@@ -11,8 +11,7 @@ from importlib.util import find_spec
 import httpx
 import pytest
 
-from tests.ui.process import model_status, running
-from tests.ui.serving import free_port, wait_until
+from tests.server import APP, Server, free_port
 from vlmchat.cli import desktop, main, window_process
 from vlmchat.errors import VlmchatError
 from vlmchat.ui.server import launch
@@ -121,14 +120,16 @@ def test_open_starts_a_browser_and_a_public_app_without_a_login_warns(serve, mon
 
 def test_app_py_takes_variables_guards_every_route_and_outlives_a_missing_model(tmp_path):
     variables = {"VLMCHAT_AUTH": "ann:secret bob:other", "VLMCHAT_API_KEY": "key", "VLMCHAT_MODEL": "./absent"}
-    with running(tmp_path, free_port(), **variables) as app, httpx.Client(base_url=app.url, trust_env=False) as client:
+    variables["VLMCHAT_DATA_DIR"] = str(tmp_path / "data")
+    server = Server(command=APP, cwd=tmp_path, env=variables, auth=("ann", "secret"), until="failed")
+    with server as app, httpx.Client(base_url=app.url, trust_env=False) as client:
         for path in ("", "config", "ui/state", "ui/static/main.js", "v1/models"):
             assert client.get(path).status_code == 401
         assert client.get("", auth=("bob", "other")).status_code == 200
         assert client.get("v1/models", headers={"Authorization": "Bearer key"}).status_code == 503
-        wait_until(lambda: "There is no folder './absent'" in model_status(app, auth=("ann", "secret"))["detail"])
-        app.terminate()
-        assert app.wait() == 0 or sys.platform == "win32"
-    log = app.log.read_text(encoding="utf-8")
+        assert "There is no folder './absent'" in client.get("ui/model", auth=app.auth).json()["detail"]
+        app.process.terminate()
+        assert app.process.wait() == 0 or sys.platform == "win32"
+        log = app.log
     assert "The model did not load: There is no folder" in log and "Traceback" not in log and "secret" not in log
     assert (tmp_path / "data").is_dir()

@@ -13,17 +13,27 @@ from pathlib import Path
 import httpx
 import psutil
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PATIENCE = 180  # seconds
+APP = (sys.executable, ROOT / "app.py")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Server:
-    def __init__(self, *options, command=(sys.executable, "-m", "vlmchat", "serve"), cwd=ROOT, env=None, auth=None):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        self.url, self.auth = f"http://127.0.0.1:{port}", auth
-        self._command = [*map(str, (*command, *options)), "--host", "127.0.0.1", "--port", str(port)]
-        self._where = {"cwd": cwd, "env": os.environ | (env or {})}
+    """Starting returns once the model has reached the stage `until`, or with None as soon as the page is up."""
+
+    def __init__(
+        self, *options, command=(sys.executable, "-m", "vlmchat", "serve"), cwd=ROOT, env=None, auth=None, until="ready"
+    ):
+        port = free_port()
+        self.url, self.auth, self._until = f"http://127.0.0.1:{port}", auth, until
+        self._command = [*map(str, (*command, *options))]
+        address = {"VLMCHAT_HOST": "127.0.0.1", "VLMCHAT_PORT": str(port)}
+        self._where = {"cwd": cwd, "env": os.environ | (env or {}) | address}
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed on exit)
 
     def __enter__(self):
@@ -40,13 +50,13 @@ class Server:
         return self._log.read().decode(errors="replace")
 
     def start(self):
-        """Return once the model is ready."""
         self.process = subprocess.Popen(self._command, stdout=self._log, stderr=self._log, **self._where)
         deadline, stage = time.monotonic() + PATIENCE, None
         with Visitor(self) as visitor:
             while stage != "failed" and self.process.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
-                    if (stage := visitor.get("model").json().get("stage")) == "ready":
+                    stage = visitor.get("model").json().get("stage")
+                    if self._until in (None, stage):
                         return
                 time.sleep(0.1)
         self.kill()
