@@ -93,17 +93,18 @@ def _receipt() -> Image.Image:
     return canvas.finish()
 
 
+# The English questions are ones that the default model for a CPU can answer.
 EXAMPLES = (
     Example(
         "difference",
         {"en": "Spot the difference", "zh": "找不同"},
-        {"en": "What is different between @1 and @2?", "zh": "@1 和 @2 有哪些不同？"},
+        {"en": "How does the roof in @2 differ from the roof in @1?", "zh": "@2 的屋顶和 @1 的有什么不同？"},
         lambda: {"before.png": _house("#d5352f", True, (96, 544)), "after.png": _house("#2b59c9", False, (96,))},
     ),
     Example(
         "charts",
         {"en": "Compare two charts", "zh": "对比两张图表"},
-        {"en": "How do sales change over the year in @1, and how in @2?", "zh": "@1 和 @2 的销量全年各是怎样变化的？"},
+        {"en": "Do sales rise or fall in @1? And in @2?", "zh": "@1 的销量是上升还是下降？@2 呢？"},
         lambda: {
             "tea.png": _chart("Tea sales", "#2f9e6e", (30, 45, 65, 90)),
             "coffee.png": _chart("Coffee sales", "#c4702b", (85, 70, 50, 35)),
@@ -112,10 +113,7 @@ EXAMPLES = (
     Example(
         "receipt",
         {"en": "Read a receipt", "zh": "识别小票"},
-        {
-            "en": "List the items in @1 with their prices. What is the total?",
-            "zh": "列出 @1 中的商品和价格。总价是多少？",
-        },
+        {"en": "What was ordered in @1, and what is the total?", "zh": "@1 中点了什么？总价是多少？"},
         lambda: {"receipt.png": _receipt()},
     ),
 )

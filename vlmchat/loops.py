@@ -32,4 +32,4 @@ def _repeats_needed(piece: str) -> int:
         return 4
     if not any(character.isalpha() for character in piece):  # rules, padding, runs of numbers
         return max(32, 600 // len(piece))
-    return max(16, 300 // len(piece))
+    return max(min(16, 800 // len(piece)), 300 // len(piece))

@@ -42,6 +42,7 @@ def reply(script, **options):
         ("The coat is long. " * 3 + "It has a belt, two pockets and a hood, and it hangs on a hook by the door.\n\n")
         * 50,
         ROW * 500,
+        "1 x 2 x Coffee ($7.00), 1 x 2 x Coffee ($7.00), 1 x 2 x Juice ($4.50), 1 x 2 x Cheesecake ($5.75), " * 30,
     ],
     ids=lambda script: script[-12:],
 )
