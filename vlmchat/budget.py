@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
 from vlmchat.errors import InputError
-from vlmchat.prompt import plan, review
+from vlmchat.prompt import mentioned, plan, review
 from vlmchat.prompter import Prompter
 from vlmchat.types import Budget, Fix, ImageCost, ImageRef, PlacedImage, Plan, Prompt, check_number
 
@@ -92,8 +92,9 @@ class Meter:
         alone = [image for image in dearest[:2] if image.total_tokens > excess]
         singles = (fix for image in alone for fix in gentlest(list(self._lowerings([image]))))
         fixes += [fix for fix in singles if fix.enough and fix not in fixes]
-        fixes += gentlest(list(_omissions(planned)))
-        fixes += gentlest(list(_oldest_turns(prompt)))
+        named = mentioned(prompt.messages[-1].text) if prompt.mentions and prompt.messages else []
+        fixes += gentlest(list(_omissions(planned, named)))
+        fixes += gentlest([fix for fix in _oldest_turns(prompt) if set(named).isdisjoint(fix.numbers)])
         if (shorter := max_tokens - excess) >= min(SHORTEST_REPLY, max_tokens // 2 + 1):
             fixes.append(Fix("max_tokens", f"Limit the reply to {shorter:,} tokens", excess, True, value=shorter))
         return sorted((fix for fix in fixes if fix.saves > 0), key=lambda fix: not fix.enough)
@@ -159,10 +160,10 @@ def _cost(image: PlacedImage) -> ImageCost:
     )
 
 
-def _omissions(planned: Plan) -> Iterator[Fix]:
-    """Leave out the oldest images. The newest stays: without it the question has no subject."""
-    numbers = tuple(image.ref.number for image in planned.images)
-    for count in range(1, len(numbers)):
+def _omissions(planned: Plan, named: Collection[int]) -> Iterator[Fix]:
+    """Leave out the oldest images. The newest and the named ones stay: they are the question's subject."""
+    numbers = tuple(image.ref.number for image in planned.images[:-1] if image.ref.number not in named)
+    for count in range(1, len(numbers) + 1):
         yield Fix("leave_out", f"Leave out {_name(numbers[:count])}", 0, False, numbers[:count])
 
 

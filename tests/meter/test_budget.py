@@ -61,6 +61,13 @@ def test_a_long_chat_can_lose_its_oldest_turns():
     assert (fix.text, fix.value, fix.enough) == ("Leave out the 2 oldest turns", 4, True)
 
 
+def test_no_fix_leaves_out_an_image_that_the_question_names():
+    earlier = ("", *photos(1, 12)), "One.", ("", *photos(1, 12)), "Two."
+    fixes = measure(conversation(*earlier, ("Compare @2 with @4.", *photos(2, 12)))).fixes
+    left_out = {fix.kind: fix.numbers for fix in fixes if fix.kind != "detail"}
+    assert left_out == {"leave_out": (1, 3), "oldest_turns": (1,)}
+
+
 def test_a_text_that_can_never_fit_says_what_to_do():
     assert "Shorten the text" in explain(measure(conversation(("x" * 9000,))))
 
