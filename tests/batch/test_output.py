@@ -10,6 +10,7 @@ import pytest
 from tests.batch.conftest import paint, read_csv, target_colour
 from vlmchat.batch.output import open_output
 from vlmchat.batch.rows import Csv, Row
+from vlmchat.types import Progress
 
 AWKWARD = [
     '=HYPERLINK("x")',
@@ -86,8 +87,11 @@ def test_a_killed_run_is_finished_by_the_same_command(batch):
 
 
 def test_rows_are_on_disk_as_they_finish(batch):
-    on_disk = []
-    batch.backend.script = lambda request: on_disk.append(len(read_csv("out.csv"))) or str(len(on_disk))
+    def answer(_):
+        on_disk.append(len(read_csv("out.csv")) if on_disk else 0)  # the file appears with the first row
+        return str(len(on_disk))
+
+    on_disk, batch.backend.script = [], answer
     batch.run("photos", "-o", "out.csv")
     assert on_disk[-1] >= 4
 
@@ -152,3 +156,25 @@ def test_an_output_that_cannot_be_written_is_known_before_any_work(batch):
     assert batch.run("photos", "-o", "photos/1.png/out.csv") == 1
     assert "cannot be written" in batch.err
     assert not batch.backend.requests
+
+
+@pytest.mark.parametrize("late", ["refusal", "failure"])
+def test_a_run_that_gives_no_row_leaves_the_files_as_they_were(batch, monkeypatch, late):
+    def load(_):
+        if late == "failure":
+            raise MemoryError
+        batch.backend.unsupported = {"choices": "A server says so only once it is asked."}
+
+    batch.run("photos", "-o", "out.csv")
+    before = {path.name: path.read_bytes() for path in Path().glob("*.*")}
+    monkeypatch.setattr(batch.backend, "load", load)
+    for name in ("out.csv", "new.csv"):
+        batch.model.progress, batch.backend.unsupported = Progress("idle"), {}
+        assert batch.run("photos", "-o", name, "--overwrite", "--choices", "a,b") != 0
+    assert {path.name: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_only_what_the_user_changed_is_named(batch):
+    batch.run("photos/1.png", "-o", "out.csv")
+    batch.run("photos", "-o", "out.csv", "--reference", "photos/2.png", "--choices", "a,b", prompt="Other?")
+    assert "a different prompt, references and choices." in batch.err

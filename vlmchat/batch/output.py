@@ -71,16 +71,20 @@ class Output:
         self._stamps = {_printable(file): _stamp(file) for file in files}  # in the order of the targets
         self._rows: dict[str, Row] = {}
         self._notes: dict[str, dict[str, Any]] = {}
+        self._begun = False  # until there is a row, a refusal or a failed load leaves the files as they were
         with self._explained():
             if not overwrite and path.exists() and path.stat().st_size:
                 self._resume()
             path.parent.mkdir(parents=True, exist_ok=True)
-        self.rewrite()
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
     def row(self, file: str) -> Row | None:
         return self._rows.get(_printable(file))
 
     def add(self, row: Row) -> None:
+        if not self._begun:
+            self.rewrite()
+            self._begun = True
         row = replace(row, file=_printable(row.file))
         self._rows[row.file] = row
         self._notes[row.file] = {"file": row.file, "stamp": self._stamps[row.file], "weight": row.weight}
@@ -110,7 +114,7 @@ class Output:
         except (ValueError, TypeError):
             raise InputError(f"{self._path} was changed by another program, so it is left alone. {_REMEDY}") from None
         if changed and any(not row.error for row in rows):
-            raise InputError(f"{self._path} was made with a different {' and '.join(changed)}. {_REMEDY}")
+            raise InputError(f"{self._path} was made with a different {_what_changed(changed)}. {_REMEDY}")
         for row in rows:
             note = self._notes.get(row.file, {})
             if row.file not in self._stamps or (not row.error and note.get("stamp") == self._stamps[row.file]):
@@ -123,6 +127,13 @@ class Output:
         except OSError as error:
             remedy = "Free some space, close the file in other programs or choose another, then run this again."
             raise VlmchatError(f"{self._path} cannot be written: {error.strerror}. {remedy}") from None
+
+
+def _what_changed(parts: list[str]) -> str:
+    """Without those that merely follow another."""
+    follows = {"detail": {"model", "references"}, "sampling": {"choices"}}
+    *most, last = (part for part in parts if follows.get(part, set()).isdisjoint(parts))
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def _whole_lines(path: Path) -> str:
