@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from vlmchat.cli import serve
+from vlmchat.cli import main, serve
 
 
 def test_json_has_the_promised_keys(run, folder, photo):
@@ -119,3 +119,8 @@ def test_auto_detail_on_a_cpu_is_explained(run, folder):
 def test_two_files_after_one_option_get_the_remedy(run, photo):
     result = run("budget", "Hm?", "-i", photo, photo)
     assert result.status == 2 and "-i before each image" in result.err
+
+
+def test_options_before_the_command_get_the_remedy(capsys):
+    assert main(["--model", "any", "budget", "Hi"]) == 2
+    assert "The command comes first, before its options: vlmchat budget" in capsys.readouterr().err

@@ -27,7 +27,11 @@ _EPILOG = "With no command, the page opens in a browser. Exit status: 0 done, 1 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message.startswith("unrecognized arguments") and "--image" in self.format_help():
+        problem, _, words = message.partition(": ")
+        first = words.partition(" ")[0]
+        if problem == "unrecognized arguments" and self.prog.endswith(" serve") and first in _COMMANDS:
+            raise InputError(f"The command comes first, before its options: vlmchat {first} ...")
+        if problem == "unrecognized arguments" and "--image" in self.format_help():
             message += ". Put the question in quotes, and -i before each image"
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
