@@ -13,6 +13,7 @@ from tests.generic.checkpoints import KINDS, edit
 from tests.generic.conftest import noise, open_generic
 from vlmchat import hardware
 from vlmchat.backends.generic import loading
+from vlmchat.backends.generic.decoding import run
 from vlmchat.chat import Chat
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.errors import InputError, LoadError
@@ -146,3 +147,11 @@ def test_a_model_split_over_devices_answers_the_same_also_after_a_stop(folder, l
         *_, done = model.stream(Chat(model).budget("Hello"), Sampling(), None, cancel)
     assert done.finish_reason == "cancelled"
     torch.testing.assert_close(first_logits(model), first_logits(llava), atol=0.02, rtol=0.02)
+
+
+def test_the_likeliest_logits_are_not_rounded_to_16_bits(folder_of):
+    model, seen = open_generic(folder_of("llava"), dtype="bfloat16"), []
+    model.load()
+    run(model.backend._model, {"input_ids": torch.tensor([[5, 6, 7]])}, 1, seen.append)
+    best = seen[0].topk(20).values
+    assert (best != best.bfloat16()).sum() > 15

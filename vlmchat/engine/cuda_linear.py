@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlmchat.engine.awq import PackedWeight
-from vlmchat.engine.linear import Linear, regrouped
+from vlmchat.engine.linear import Linear, import_bitsandbytes, regrouped
 
 _LARGEST_GROUP = 4096  # that the kernel takes; it must also be a power of two, from 32
 
@@ -26,8 +26,7 @@ class Cuda4(Linear):
     MOST_ROWS = 16  # for more, unpacking the matrix once is quicker than reading it for each row
 
     def __init__(self, packed: PackedWeight, bias: Tensor | None, dtype: torch.dtype) -> None:
-        from bitsandbytes.functional import QuantState, gemv_4bit
-
+        bitsandbytes = import_bitsandbytes().functional
         self.out_features, self.in_features = packed.q.shape
         self.group_size = math.gcd(packed.group_size, _LARGEST_GROUP)
         self.bias = bias
@@ -36,8 +35,8 @@ class Cuda4(Linear):
         scales, zeros = regrouped(packed, self.group_size).unbind(-1)
         self.scales, self.offsets = scales.contiguous(), ((8 - zeros) * scales).to(dtype)
         table = torch.arange(-8.0, 8.0, dtype=torch.float32, device=scales.device).roll(8)
-        state = QuantState(self.scales, packed.q.shape, table, self.group_size, dtype=dtype)
-        self._gemv = partial(gemv_4bit, B=self.pairs.view(torch.uint8), state=state)
+        state = bitsandbytes.QuantState(self.scales, packed.q.shape, table, self.group_size, dtype=dtype)
+        self._gemv = partial(bitsandbytes.gemv_4bit, B=self.pairs.view(torch.uint8), state=state)
 
     @staticmethod
     def suits(packed: PackedWeight, dtype: torch.dtype) -> bool:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
+import logging
 import math
+import sys
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +17,7 @@ from vlmchat.engine.awq import PackedWeight
 from vlmchat.errors import LoadError
 
 TILE = 128
+_SHARPENED = 256  # tokens; the others are too unlikely for their rounding to show
 
 
 class Linear(ABC):
@@ -71,7 +76,7 @@ class NF4(Linear):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         try:
-            import bitsandbytes
+            bitsandbytes = import_bitsandbytes()
         except ImportError as error:
             raise LoadError("NF4 needs bitsandbytes. Install it with: pip install bitsandbytes") from error
         self.out_features, self.in_features = weight.shape
@@ -81,6 +86,29 @@ class NF4(Linear):
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._bnb.matmul_4bit(x.contiguous(), self.packed.t(), self.state, bias=self.bias)
+
+
+def import_bitsandbytes() -> Any:
+    """On some processors, importing it fetches code from the Hub through `kernels`. So that is hidden meanwhile."""
+    if "bitsandbytes" not in sys.modules:
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # or it says to install `kernels`
+        kernels, sys.modules["kernels"] = sys.modules.get("kernels"), None  # type: ignore[assignment]
+        try:
+            importlib.import_module("bitsandbytes")
+        finally:
+            del sys.modules["kernels"]
+            if kernels:
+                sys.modules["kernels"] = kernels
+    return importlib.import_module("bitsandbytes")
+
+
+def sharpened(logits: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A head's logits in float32, the likeliest computed again: bfloat16 rounds one near 20 to steps of 0.125."""
+    if logits.dtype == torch.float32:
+        return logits
+    ids = logits.topk(min(_SHARPENED, logits.shape[-1]), sorted=False).indices
+    exact = (weight[ids].float() @ x.float()[..., None])[..., 0]
+    return logits.float().scatter_(-1, ids, exact if bias is None else exact + bias[ids])
 
 
 def regrouped(packed: PackedWeight, group_size: int) -> Tensor:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from vlmchat.engine import sampling
 from vlmchat.engine.decoder import Decoder, Layer
 from vlmchat.engine.kv_cache import PAGE, Span
-from vlmchat.engine.linear import Dense, Linear
+from vlmchat.engine.linear import Dense, Linear, sharpened
 from vlmchat.engine.placement import upload
 from vlmchat.engine.sampling import Draw, History
 
@@ -84,7 +84,7 @@ class PlainStep:
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
     def logits(self, x: Tensor, head: Dense) -> Tensor:
-        return head(x).float()
+        return sharpened(head(x), x, head.weight)
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return functional.rms_norm(x, weight.shape, weight, self.spec.norm_eps)

@@ -15,6 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from vlmchat import memory
 from vlmchat.checkpoint import Checkpoint
+from vlmchat.engine.linear import import_bitsandbytes, sharpened
 from vlmchat.engine.placement import place
 from vlmchat.errors import InputError, LoadError
 from vlmchat.families.base import Family
@@ -120,6 +121,8 @@ def load_model(name: str, folder: Path, config: Any, machine: Machine, settings:
     """Weights go from the files to their device a tensor at a time, and NF4 packs each on the way."""
     dtype = place(machine, settings).dtype
     disable_progress_bar()  # progress is the caller's to show
+    if settings.quantize or "bitsandbytes" in str(getattr(config, "quantization_config", "")):
+        import_bitsandbytes()  # before transformers does
     options = {"quantization_config": _nf4(config, dtype)} if settings.quantize else {}
     model, report = AutoModelForImageTextToText.from_pretrained(
         folder,
@@ -133,7 +136,16 @@ def load_model(name: str, folder: Path, config: Any, machine: Machine, settings:
         listed = ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")
         raise LoadError(f"{name} lacks tensors that the model needs: {listed}. Download or convert it again.")
     model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
+    head = model.get_output_embeddings()
+    if type(head) is torch.nn.Linear:
+        head.register_forward_hook(_sharpen)
     return model
+
+
+def _sharpen(head: torch.nn.Linear, inputs: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
+    """Not where accelerate keeps the head elsewhere, nor for a whole prompt's logits, which would be large."""
+    here = head.weight.device == inputs[0].device == logits.device
+    return sharpened(logits, inputs[0], head.weight, head.bias) if here and logits.shape[-2] == 1 else logits
 
 
 def _nf4(config: Any, dtype: torch.dtype) -> Any:
