@@ -154,3 +154,14 @@ def test_an_example_takes_one_click(app, page):
     page.locator(".example").first.click()
     expect(page.locator(".reply")).to_have_text("A reply.")
     assert [image.ref.number for image in app.backend.requests[-1].plan.images] == [1, 2]
+
+
+def test_many_bad_files_do_not_hide_why_send_is_off(page):
+    page.watch.expected = "400"
+    attach(page, plain(RED))
+    choose(page, *({"name": f"{n}.png", "mimeType": "image/png", "buffer": b"no image"} for n in range(20)))
+    expect(page.locator(".notes")).to_contain_text("19.png")
+    page.locator("#message").fill("What is in @9?")
+    expect(page.get_by_text("There is no image 9")).to_be_in_viewport(ratio=1)
+    button(page, "Dismiss").click()
+    expect(page.locator(".notes")).not_to_contain_text(".png")

@@ -120,3 +120,10 @@ def test_a_failed_import_is_forgotten_after_one_that_works(page, client):
     page.locator("#import-file").set_input_files(archive)
     expect(page.locator(".toast", has_text="Imported")).to_be_visible()
     assert page.locator(".toast.error").count() == 0
+
+
+def test_a_link_to_a_chat_that_is_gone_says_so(app, open_page):
+    page = open_page(app.url)
+    page.watch.expected = "404"
+    page.goto(f"{app.url}#chat=gone")
+    expect(page.locator(".notes")).to_contain_text("That chat was deleted")

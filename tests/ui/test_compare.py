@@ -100,6 +100,8 @@ def test_a_chat_turn_a_reload_stop_and_continue(app, page):
     expect(ask(page, "Hi")).to_contain_text("Hello.")
     reload(page)
     button(page, "Compare many").click()
+    page.reload()
+    expect(page.locator("#compare-question")).to_be_visible()
     expect(page.locator("#compare-question")).to_have_value("Is @2 like @1?")
     button(page, "Stop").click()
     expect(page.locator(".many-figures b")).to_contain_text("for the remaining 3")

@@ -58,6 +58,7 @@ def test_attach_ask_crop_edit_kill_the_server_find_the_chat_and_continue(tmp_pat
         server.start()
         expect(page.locator(".ending")).to_contain_text("Interrupted")
         expect(page.locator(".total")).to_contain_text("/ 8,192")
+        expect(page.locator(".notes")).not_to_contain_text("cannot be reached")
         page.close()
         page = open_page(server.url)
         page.set_default_timeout(SLOW_MS)

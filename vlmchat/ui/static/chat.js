@@ -2,7 +2,7 @@
 import { get, post } from "./api.js";
 import { emptyDraft, followHistory, joined, saveDraft } from "./draft.js";
 import { t } from "./i18n.js";
-import { emit, isBusy, state } from "./state.js";
+import { emit, isBusy, state, update } from "./state.js";
 import { reporting, toast } from "./toasts.js";
 
 const WATCH_MS = 1000;
@@ -14,10 +14,15 @@ const addressOf = (id) => location.pathname + location.search + (id ? `#chat=${i
 
 /** Open the chat that the address names, and keep up with the address and with other windows. */
 export async function followChat() {
-  const open = () =>
-    openChat(idInAddress(), { replace: true }).catch((error) =>
-      error.status === 404 ? openChat(null, { replace: true }) : Promise.reject(error),
-    );
+  async function open() {
+    try {
+      await openChat(idInAddress(), { replace: true });
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      await openChat(null, { replace: true });
+      update({ problems: [t("That chat was deleted, or is someone else's.")] });
+    }
+  }
   await open();
   addEventListener("hashchange", reporting(open));
   addEventListener("focus", () =>

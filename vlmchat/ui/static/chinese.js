@@ -5,6 +5,9 @@ export const CHINESE = {
   "Cancel": "取消",
   "Close": "关闭",
   "Dismiss": "知道了",
+  "That chat was deleted, or is someone else's.": "该对话已被删除，或属于其他人。",
+  "The server could not be reached, so no reply began. Check that vlmchat is running, and try again.":
+    "未能连接到服务器，回复没有开始。请确认 vlmchat 正在运行，然后重试。",
   "Copy": "复制",
   "Copied": "已复制",
   "Loading": "正在加载",

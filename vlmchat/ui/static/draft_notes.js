@@ -19,20 +19,24 @@ export function draftNotes() {
   on("budget problems replies chat", () => {
     const budget = pricedBudget();
     if (changed(state.problems, state.budget?.error, budget?.notices, budget?.excess, budget?.fixes, isBusy()))
-      fill(element, problems(), budget?.excess > 0 && excess(budget), budget?.notices.map(notice));
+      fill(element, blockers(budget), problems(), budget?.notices.filter((one) => !one.blocks).map(notice));
   });
   return element;
 }
 
-function problems() {
-  const dismiss = (text) => update({ problems: state.problems.filter((other) => other !== text) });
+/** Why Send is off. It comes first, because the notes scroll when there are many. */
+function blockers(budget) {
   const error = state.budget?.error;
   return [
-    state.problems.map((text) =>
-      alertNote("error", text, h("button.btn", { onclick: () => dismiss(text) }, t("Dismiss"))),
-    ),
     error && !state.problems.includes(t(error)) && note("error", t(error)),
+    budget?.excess > 0 && excess(budget),
+    ...(budget?.notices.filter((one) => one.blocks).map(notice) ?? []),
   ];
+}
+
+function problems() {
+  const dismiss = h("button.btn", { onclick: () => update({ problems: [] }) }, t("Dismiss"));
+  return state.problems.length > 0 && alertNote("error", state.problems.join("\n"), dismiss);
 }
 
 const notice = (one) => note(one.blocks ? "error" : "warn", noticeText(one));
@@ -56,9 +60,9 @@ function excess({ excess: count, fixes }) {
     ".note.error.excess",
     {},
     h("b", {}, t("{tokens} too many.", { tokens: tokens(count) })),
-    first.map(button),
-    rest.length > 0 && more,
-    !fixes.length && h("span", {}, t("Shorten the text, or lower the reply limit.")),
+    fixes.length
+      ? h(".fixes", {}, first.map(button), rest.length > 0 && more)
+      : h("span", {}, t("Shorten the text, or lower the reply limit.")),
   );
 }
 

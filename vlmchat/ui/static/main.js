@@ -2,7 +2,6 @@
 import { get, url } from "./api.js";
 import { acceptFiles } from "./attach.js";
 import { followChat } from "./chat.js";
-import { mountCompare } from "./compare.js";
 import { composer } from "./composer.js";
 import { h, root } from "./dom.js";
 import { drawerButton, drawerScrim } from "./drawers.js";
@@ -11,7 +10,8 @@ import { followModel } from "./model.js";
 import { modelBanner, modelControls } from "./model_status.js";
 import { settingsPanel } from "./settings.js";
 import { sidebar } from "./sidebar.js";
-import { emit, on, state } from "./state.js";
+import { emit, state } from "./state.js";
+import { tabs } from "./tabs.js";
 import { transcript } from "./transcript.js";
 
 export async function start() {
@@ -26,11 +26,12 @@ export async function start() {
   }
   const chat = h("section", { id: "chat", "aria-label": t("Chat") }, transcript(), composer());
   const compare = h("section", { id: "compare", "aria-label": t("Compare many"), hidden: true });
+  const views = tabs(chat, compare);
   const header = h(
     "header",
     {},
     drawerButton("chats", "menu", t("Show chats")),
-    tabs(chat, compare),
+    views.element,
     modelControls(),
     drawerButton("settings", "sliders", t("Show settings")),
   );
@@ -43,32 +44,11 @@ export async function start() {
   acceptFiles(chat);
   followModel();
   emit("model", "settings", "chats", "chat", "draft", "opened");
+  views.restore();
 }
 
 function loadStyles() {
   return new Promise((done) =>
     document.head.append(h("link", { rel: "stylesheet", href: url("style.css"), onload: done, onerror: done })),
   );
-}
-
-function tabs(chat, compare) {
-  let mounting;
-  const buttons = new Map(
-    [chat, compare].map((section) => [section, h("button.tab", { onclick: () => show(section) }, section.ariaLabel)]),
-  );
-  async function show(chosen) {
-    for (const [section, button] of buttons) {
-      section.hidden = section !== chosen;
-      button.setAttribute("aria-current", section === chosen);
-    }
-    if (chosen !== compare) return;
-    try {
-      await (mounting ??= mountCompare(compare));
-    } catch (error) {
-      mounting = null; // the next press tries again
-      throw error;
-    }
-  }
-  on("opened", () => show(chat));
-  return h("nav.tabs", { "aria-label": t("Views") }, [...buttons.values()]);
 }

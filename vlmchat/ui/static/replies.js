@@ -44,10 +44,10 @@ async function receive(action, body, sent) {
         emit("replies");
       }
     }
-    if (last?.type !== "end") throw refusal(t("The connection was lost. The reply is kept as far as it came."));
+    if (last?.type !== "end") throw refusal("", { unreachable: true });
   } catch (error) {
     if (!error.expected) throw error;
-    last = { error: error.message };
+    last = { error: error.unreachable ? cutOff(reply) : error.message };
   } finally {
     state.replies.delete(id);
     emit("replies");
@@ -55,6 +55,12 @@ async function receive(action, body, sent) {
   if (shown()) await ended(last);
   emit("chats");
 }
+
+/** In the past tense, since the note stays after the server is back. */
+const cutOff = ({ begun }) =>
+  begun
+    ? t("The connection was lost. The reply is kept as far as it came.")
+    : t("The server could not be reached, so no reply began. Check that vlmchat is running, and try again.");
 
 function began(chat, sent) {
   state.chat = chat;
