@@ -11,7 +11,7 @@ from tests.engine import random_decoder
 from tests.engine.serving import relative_error, served
 from tests.fixtures.checkpoints import tiny_checkpoint
 from vlmchat.engine import cpu_kernels
-from vlmchat.engine.cpu_linear import Cpu4, Cpu16, Torch4
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16, CpuBfloat16, Torch4
 
 ROWS = [1, 5, Cpu4.MOST_ROWS, Cpu16.MOST_ROWS + 1]
 
@@ -36,6 +36,15 @@ def test_16_bit_weights_give_float32_results(compiled, rows, dtype):
     weight = torch.randn(72, 200).to(dtype)
     assert Cpu16.suits(weight) and not Cpu16.suits(weight[:, :199])
     assert error(Cpu16(weight, torch.randn(72)), weight, rows) < 1e-6
+
+
+@pytest.mark.parametrize("rows", [1, CpuBfloat16.MOST_ROWS, CpuBfloat16.MOST_ROWS + 1])
+def test_bfloat16_results_differ_by_their_own_rounding_only(compiled, rows):
+    torch.manual_seed(rows)
+    weight, bias, x = (torch.randn(shape).bfloat16() for shape in ((72, 200), (72,), (rows, 200)))
+    found = CpuBfloat16(weight, bias)(x)
+    assert found.dtype == torch.bfloat16
+    assert relative_error(found, x.double() @ weight.double().T + bias) < 4e-3
 
 
 @pytest.mark.parametrize("rows", ROWS)

@@ -46,6 +46,8 @@ class Engine:
         self._starting = threading.Lock()
         try:
             self._load(folder, on_progress)
+            if where.cpu_kernels:
+                cpu_kernels.dismiss_threads()  # from here on, the worker does the arithmetic
             if not where.deferred:
                 on_progress(Progress("loading", "preparing the GPU kernels" if where.tuned else "starting"))
                 self.scheduler()

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 _FLAGS = "-O3 -mavx2 -mfma -mf16c -ffp-contract=fast -fopenmp -shared -fPIC"
+_PAUSE_SOFTLY = 1  # omp_pause_soft: a team is made again when it is next needed
 
 
 @cache
@@ -30,6 +31,12 @@ def library() -> ctypes.CDLL | None:
             return ctypes.CDLL(str(built))
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+def dismiss_threads() -> None:
+    """End the calling thread's OpenMP team. With more threads than cores, every team sleeps between products."""
+    if pause := getattr(library(), "omp_pause_resource_all", None):
+        pause(_PAUSE_SOFTLY)
 
 
 def multiply(kernel: str, x: Tensor, weights: tuple[Tensor, ...], outputs: int, option: int) -> Tensor:

@@ -40,6 +40,18 @@ class Cpu16(Dense):
         return y if self.bias is None else y.add_(self.bias)
 
 
+class CpuBfloat16(Dense):
+    """For a processor with bfloat16. Its own products win on a prompt, but ours reads the weights faster for a step."""
+
+    MOST_ROWS = 3
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(x) > self.MOST_ROWS:
+            return super().__call__(x)
+        y = cpu_kernels.multiply("multiply_16bit", x, (self.weight,), self.out_features, True)
+        return (y if self.bias is None else y.add_(self.bias)).bfloat16()
+
+
 class _Blocked4(Linear):
     """`packed` is uint8 [outputs / block, inputs, block / 2]: a byte holds one output from each half of the block."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlmchat.engine.awq import PackedWeight
-from vlmchat.engine.cpu_linear import Cpu4, Cpu16, Torch4
+from vlmchat.engine.cpu_linear import Cpu4, Cpu16, CpuBfloat16, Torch4
 from vlmchat.engine.cuda_linear import Cuda4
 from vlmchat.engine.decoder import Decoder, Layer, Rope
 from vlmchat.engine.linear import NF4, Dense, Int4, Linear
@@ -106,7 +106,10 @@ def _packed(weight: PackedWeight, bias: Tensor | None, where: Placement) -> Line
 def _dense(weight: Tensor, bias: Tensor | None, where: Placement) -> Dense:
     if where.cpu_kernels and where.dtype == torch.float32 and Cpu16.suits(weight):
         return Cpu16(weight, bias)
-    return Dense(weight.to(where.dtype).to(where.device), bias)
+    weight = weight.to(where.dtype).to(where.device)
+    if where.cpu_kernels and where.dtype == torch.bfloat16 and Cpu16.suits(weight):
+        return CpuBfloat16(weight.contiguous(), bias)
+    return Dense(weight, bias)
 
 
 def _joined(parts: list[DenseWeight | PackedWeight], order: Tensor | None, name: str) -> DenseWeight | PackedWeight:
