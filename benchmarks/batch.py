@@ -26,6 +26,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from vlmchat import hardware
 from vlmchat.batch.job import Job, Question
 from vlmchat.batch.output import open_output, recipe
 from vlmchat.images import read_picture
@@ -92,7 +93,7 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
     stock = stock_loop(name, family, args, reference)
     sample = files[: args.stock_targets]
     photos = f"{len(files)} JPEGs of {PHOTO[0]} x {PHOTO[1]}"
-    weights = args.stock if args.device == "cuda" else "float32"
+    weights = "float32" if _widened(args) else args.stock
     print(f"{name} on {device}. {photos}; stock on {len(sample)} of them, in {weights}.\n{METHOD}\n")
     print("| Trial | Tiles an image | Prompt tokens | Stock, s a target | vlmchat, s a target | Ratio |")
     print("|---|---|---|---|---|---|")
@@ -105,6 +106,11 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
         size = f"{trial.plan.images[1].layout.tiles} | {trial.plan.prompt_tokens:,}"
         times = f"{seconds:.3f} | {trial.seconds:.3f} | {seconds / trial.seconds:.2f}"
         print(f"| {trial.name} | {size} | {times} |", flush=True)
+
+
+def _widened(args: argparse.Namespace) -> bool:
+    """The baseline takes the quicker dtype: where bfloat16 is emulated, it is far slower than float32."""
+    return args.device == "cpu" and not hardware.detect("cpu").native_bfloat16
 
 
 def time_batch(job: Job, files: Sequence[str], scratch: Path) -> float:
@@ -125,7 +131,7 @@ def stock_loop(name: str, family: Any, args: argparse.Namespace, reference: str)
     from benchmarks.stock import load_stock
 
     model = load_stock(name, args.stock, args.device)
-    model = model.float() if args.device == "cpu" else model  # bfloat16 is far slower on most CPUs
+    model = model.float() if _widened(args) else model
     smolvlm = model.config.model_type in ("idefics3", "smolvlm")
     processor = transformers.AutoProcessor.from_pretrained(name).image_processor if smolvlm else None
     mean, std = (torch.tensor(values, device=args.device).view(3, 1, 1) for values in IMAGENET)

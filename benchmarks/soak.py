@@ -1,7 +1,8 @@
 """Many visitors at once against a server that this starts on loopback, then `kill -9` at random moments.
 
 The model is a tiny random checkpoint on the real engine. Each visitor's opening questions are first asked alone, so
-a reply that reaches the wrong visitor, or mixes with another, shows as a difference. Exits 1 on any fault.
+a reply that reaches the wrong visitor, or mixes with another, shows as a difference. That needs float32: in 16 bits,
+rounding differs with what shares a step, and flips a random model's close calls. Exits 1 on any fault.
 """
 
 from __future__ import annotations
@@ -139,7 +140,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = tiny_checkpoint("internvl-llama", Path(scratch, "model")).folder
-        with Server("--model", model, "--data-dir", Path(scratch, "data"), "--allow-host", "localhost") as server:
+        options = ("--model", model, "--dtype", "float32", "--data-dir", Path(scratch, "data"))
+        with Server(*options, "--allow-host", "localhost") as server:
             people = [Person(server, index) for index in range(args.clients)]
             replies = {chat["messages"][-1]["text"] for person in people for chat in person.alone}
             print(f"{len(replies)} different replies to {OPENINGS * args.clients} openings asked alone", flush=True)
