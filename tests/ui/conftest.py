@@ -102,7 +102,7 @@ def page(app, open_page):
 
 @pytest.fixture(scope="package")
 def axe():
-    path = Path(os.environ.get("VLMCHAT_AXE") or Path(sys.prefix, "axe/node_packages/axe-core/axe.min.js"))
-    if not path.is_file():
+    given, installed = os.environ.get("VLMCHAT_AXE"), Path(sys.prefix, "axe")
+    if not given and not installed.is_dir():  # otherwise a missing script is a failure, not a skip
         pytest.skip("axe-core is not installed; the test command installs it with npm")
-    return path.read_text(encoding="utf-8")
+    return Path(given or installed / "node_modules/axe-core/axe.min.js").read_text(encoding="utf-8")
