@@ -12,7 +12,7 @@ import pytest
 
 from tests.conftest import SMOLVLM_256M
 from tests.remote.conftest import photo
-from tests.server import ROOT
+from tests.server import ROOT, free_port
 from vlmchat import Chat
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.cli import main
@@ -35,8 +35,7 @@ def url(tmp_path_factory):
             (folder / file.name).write_text(json.dumps(json.loads(file.read_text()) | {"size": {"longest_edge": 512}}))
         elif file.is_file():
             (folder / file.name).symlink_to(file)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "tests.generic.remembering", "serve", folder, "--device", "cpu"]
     command += ["--dtype", "float32", "--host", "127.0.0.1", "--port", str(port), "--log-level", "error"]
     with subprocess.Popen(command, cwd=ROOT) as server:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from vlmchat import families, memory
+from vlmchat import families, memory, numerics
 from vlmchat.backends.base import Backend, Headroom, Request, Usage
 from vlmchat.backends.generic import loading
 from vlmchat.backends.generic.decoding import Sampler, TextStream, run
@@ -21,7 +21,6 @@ from vlmchat.backends.generic.scoring import score_choices
 from vlmchat.backends.generic.turns import Stopped, Turns
 from vlmchat.checkpoint import Checkpoint
 from vlmchat.engine.failures import explain, is_out_of_memory
-from vlmchat.engine.placement import place
 from vlmchat.errors import LoadError
 from vlmchat.families.base import Family
 from vlmchat.hardware import Machine
@@ -113,7 +112,7 @@ class GenericBackend(Backend):
         facts = {
             "backend": "generic",
             "device": self._machine.name,
-            "dtype": str(place(self._machine, self._settings).dtype).removeprefix("torch."),
+            "dtype": numerics.dtype_name(self._machine, self._settings),
             "weights": self._settings.quantize or stored,
             "kernels": "transformers' own, because the generic backend runs its generate",
         }
