@@ -84,6 +84,9 @@ class PlainPass:
             residual += delta
         return self._norm(residual, weight).to(self.dtype)
 
+    def whole(self, x: Tensor) -> Tensor:
+        return x
+
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
         return linear(x)
 

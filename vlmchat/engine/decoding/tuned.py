@@ -16,13 +16,14 @@ from vlmchat.core.sampling import Sampling
 from vlmchat.engine.cache.kv_cache import Span, pages_for
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, History
+from vlmchat.engine.decoding.tuned_pass import TunedPass
 from vlmchat.engine.kernels import attention, delta, int4, pointwise, sampler
 from vlmchat.engine.kernels.card import Card
-from vlmchat.engine.layers.decoder import Decoder, DeltaNet, Layer
-from vlmchat.engine.layers.linear import Dense, Int4, Joined, Linear
+from vlmchat.engine.layers.decoder import Decoder
 
 _DECODE_ROWS = (1, 2, 4, 8, 16, 32)
-_EXTEND_ROWS = (16, 32, int4.MAX_ROWS)
+_DRAFT_ROWS = (4, 8)
+_EXTEND_ROWS = (8, 16, 32, int4.MAX_ROWS)
 _PER_ROW = 6  # numbers that describe a row: its length, four positions, and a spare that keeps them aligned
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
@@ -31,6 +32,7 @@ _Array = TypeVar("_Array", np.ndarray, Tensor)
 class _Shape:
     rows: int
     sequences: int  # 1, or as many as rows
+    every_row: bool  # has logits, and not only the last
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ class TunedPath(PlainPath):
         self.card = Card.of(self.device)
         self._anchor = torch.zeros(16, dtype=self.dtype, device=self.device)
         self._table_width = pages_for(max(context, 512)) + 1
-        self._shapes = [_Shape(rows, rows) for rows in _DECODE_ROWS if rows < 2 * slots]
-        self._shapes += [_Shape(rows, 1) for rows in _EXTEND_ROWS]
+        self._shapes = [_Shape(rows, rows, True) for rows in _DECODE_ROWS if rows < 2 * slots]
+        self._shapes += [_Shape(rows, 1, True) for rows in _DRAFT_ROWS if rows < 2 * slots]
+        self._shapes += [_Shape(rows, 1, False) for rows in _EXTEND_ROWS]
         self.graphs: dict[_Shape, _Graph] = {}
         if self.device.type == "cuda":
             self._warm_up()
@@ -58,9 +61,7 @@ class TunedPath(PlainPath):
 
     def forward(self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor] = ()) -> Tensor:
         """A graph's logits are overwritten by the next pass, so they are copied."""
-        rows = len(hidden)
-        fitting = (s for s in self._shapes if s.rows >= rows and (s.rows == s.sequences) == (rows == len(spans)))
-        shape = next(fitting, _Shape(rows, 1))
+        rows, shape = len(hidden), self._shape_for(len(hidden), spans)
         description = self._describe(spans, shape)
         if shape in self.graphs and not deep:
             graph = self.graphs[shape]
@@ -77,14 +78,23 @@ class TunedPath(PlainPath):
             return super().sample(logits, draws, history)
         return sampler.sample(logits, draws, self._numbers(draws), self._masks(draws), history)
 
+    def _shape_for(self, rows: int, spans: Sequence[Span]) -> _Shape:
+        """Drafted rows of one sequence share a page table, so that its keys and values are read once."""
+        every_row, alone = rows == len(spans), all(span.pages is spans[0].pages for span in spans)
+        fitting = [shape for shape in self._shapes if shape.rows >= rows and shape.every_row == every_row]
+        shared = [shape for shape in fitting if shape.sequences == 1] if alone else []
+        apart = [shape for shape in fitting if shape.sequences == shape.rows]
+        return next(iter(shared + apart), _Shape(rows, rows if every_row else 1, every_row))
+
     def _describe(self, spans: Sequence[Span], shape: _Shape) -> Tensor:
         """All that a pass needs besides its input, in one upload: lengths, positions, the last row, the tables."""
         values = np.zeros(self._size(shape), dtype=np.int64)
         lengths, positions, last, table = self._fields(values, shape)
         row, anchor = 0, self._anchor.data_ptr()
-        for span, pages in zip(spans, table, strict=False):
+        for span in spans:
             rows = slice(row, row := row + len(span.positions))
             lengths[rows], positions[rows] = np.arange(span.start, span.end) + 1, span.positions
+        for span, pages in zip(spans[-shape.sequences :], table, strict=False):
             used = span.pages[: pages_for(span.end)]
             pages[: len(used)] = [(page.data_ptr() - anchor) // (16 * self.dtype.itemsize) for page in used]
         last[0] = row - 1
@@ -126,13 +136,13 @@ class TunedPath(PlainPath):
         lengths, positions, last, table = self._fields(description, shape)
         runs = delta.Runs(self._anchor.view(torch.float32), self._runs(description, shape), shape.sequences)
         ops = TunedPass(self.decoder, self.card, attention.Paging(self._anchor, table, lengths), runs, positions)
-        return self.decoder.forward(hidden, ops, last if shape.rows > shape.sequences else None, deep)
+        return self.decoder.forward(hidden, ops, None if shape.every_row else last, deep)
 
     def _warm_up(self) -> None:
         """Compile every kernel and capture every graph. Rows of length 0 touch no page."""
         spec = self.decoder.spec
         pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        for shape in [_Shape(2 * int4.MAX_ROWS, 1), *reversed(self._shapes)]:
+        for shape in [_Shape(2 * int4.MAX_ROWS, 1, False), *reversed(self._shapes)]:
             hidden = self.embed(self.upload([0] * shape.rows))
             description = self.upload(np.zeros(self._size(shape)))
             logits = self._run(hidden, description, shape)
@@ -153,43 +163,3 @@ class TunedPath(PlainPath):
             for rows in (logits, logits.clone()):
                 self.sample(rows, [Draw(0, options, 0.5, mask)], history)
         torch.cuda.synchronize()
-
-
-class TunedPass:
-    """`linear` gives [parts, rows, outputs], which the next kernel adds up."""
-
-    def __init__(
-        self, decoder: Decoder, card: Card, paging: attention.Paging, runs: delta.Runs, positions: Tensor
-    ) -> None:
-        self.spec, self.card, self.paging, self.runs = decoder.spec, card, paging, runs
-        self.angles = decoder.rope.angles(positions)
-
-    def add_norm(self, residual: Tensor, delta: Tensor | None, weight: Tensor) -> Tensor:
-        return pointwise.add_norm(self.card, residual, delta, weight, self.spec.norm_eps, self.paging.anchor.dtype)
-
-    def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        if isinstance(linear, Joined):
-            return linear.join([self.linear(x, part).sum(0).to(x.dtype) for part in linear.parts])[None]
-        if not isinstance(linear, Int4) or linear.group_size < 32:
-            return linear(x).contiguous()[None]
-        if len(x) <= int4.MAX_ROWS:
-            return int4.multiply(self.card, x, linear)
-        return functional.linear(x, int4.unpack(linear, x.dtype), linear.bias)[None]
-
-    def gated(self, x: Tensor, gate_up: Linear) -> Tensor:
-        if isinstance(gate_up, Int4) and gate_up.group_size >= 32 and len(x) <= int4.MAX_ROWS:
-            return int4.multiply(self.card, x, gate_up, gated=True)
-        return pointwise.silu_multiply(self.linear(x, gate_up)[0])
-
-    def attend(self, qkv: Tensor, layer: Layer, index: int) -> Tensor:
-        q = attention.rotate_and_store(self.card, self.spec, qkv, self.angles, layer, index, self.paging)
-        out = attention.attend(self.card, self.spec, q, index, self.paging, split=len(q) <= int4.MAX_ROWS)
-        return pointwise.gate(out, qkv) if self.spec.output_gate else out
-
-    def recur(self, qkv: Tensor, rates: Tensor, net: DeltaNet, index: int) -> Tensor:
-        spec = self.spec
-        assert spec.delta is not None
-        return delta.recur(spec.delta, net, qkv, rates, index, self.runs, spec.norm_eps, self.paging.anchor.dtype)
-
-    def logits(self, x: Tensor, head: Dense) -> Tensor:
-        return torch.mm(x, head.weight.T, out_dtype=torch.float32) if x.is_cuda else head(x).float()

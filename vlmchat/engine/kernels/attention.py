@@ -171,7 +171,7 @@ def attend(card: Card, spec: DecoderSpec, q: Tensor, index: int, paging: Paging,
     """`split` shares the keys among programs, for passes with too few rows to fill the GPU."""
     rows, group = len(q), spec.heads // spec.kv_heads
     one_each = rows == len(paging.table)
-    queries = max(16 if one_each else 64, triton.next_power_of_2(group))
+    queries = triton.next_power_of_2(max(16, group, 0 if one_each else min(rows * group, 64)))
     stages = 7 if one_each and card.large_shared_memory else 5  # half of the pipeline stages go to page lookups
     tokens = 1 if one_each else queries // group
     tiles = triton.cdiv(rows, tokens)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from vlmchat.engine.layers.linear import Dense, Linear
 from vlmchat.models.families.spec import DecoderSpec, RopeSpec
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
@@ -38,32 +41,38 @@ class Layer:
     delta: DeltaNet | None = None  # in place of attention
 
 
-class ForwardPass(Protocol):
-    """One pass over some rows, which knows their positions and their KV pages."""
+class ForwardPass(Protocol[Input, Output]):
+    """One pass over some rows, which knows their positions and their KV pages.
 
-    def add_norm(self, residual: Tensor, delta: Tensor | None, weight: Tensor) -> Tensor:
+    A product's input and output may have forms that only this pass understands.
+    """
+
+    def add_norm(self, residual: Tensor, delta: Output | None, weight: Tensor) -> Input:
         """Add a `linear` result to the float32 residual in place, and give its RMS norm."""
 
-    def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        """The product, in a form that only this pass's other methods need to understand."""
+    def whole(self, x: Input) -> Tensor:
+        """As ordinary numbers, [rows, width]."""
 
-    def gated(self, x: Tensor, gate_up: Linear) -> Tensor:
+    def linear(self, x: Input | Tensor, linear: Linear) -> Output:
+        """The product."""
+
+    def gated(self, x: Input, gate_up: Linear) -> Input:
         """silu(gate) * up"""
 
-    def attend(self, qkv: Tensor, layer: Layer, index: int) -> Tensor:
+    def attend(self, qkv: Output, layer: Layer, index: int) -> Tensor:
         """Rotate q and k, write k and v to the cache, and attend to all that came before.
 
         `index` counts the layers that attend.
         """
 
-    def recur(self, qkv: Tensor, rates: Tensor, net: DeltaNet, index: int) -> Tensor:
+    def recur(self, qkv: Output, rates: Output, net: DeltaNet, index: int) -> Tensor:
         """Take each sequence's state through its rows. `index` counts the recurrent layers."""
 
     def logits(self, x: Tensor, head: Dense) -> Tensor:
         """The head's product, in float32."""
 
 
-def mix(ops: ForwardPass, x: Tensor, layer: Layer, index: int) -> Tensor:
+def mix(ops: ForwardPass[Input, Output], x: Input, layer: Layer, index: int) -> Tensor:
     """The part of a layer in which tokens meet, up to `layer.out`."""
     qkv = ops.linear(x, layer.qkv)
     if layer.delta:
@@ -95,18 +104,19 @@ class Decoder:
     head: Dense  # may have rows of padding after the vocabulary
 
     def forward(
-        self, hidden: Tensor, ops: ForwardPass, last: Tensor | None = None, deep: Sequence[Tensor] = ()
+        self, hidden: Tensor, ops: ForwardPass[Input, Output], last: Tensor | None = None, deep: Sequence[Tensor] = ()
     ) -> Tensor:
         """Logits of every row, or of the rows `last`. DeepStack's `deep[k]` is added after layer k."""
         residual, delta = hidden.to(torch.float32, copy=True), None
         attending, recurring = count(), count()
         for index, layer in enumerate(self.layers):
             x = ops.add_norm(residual, delta, layer.attention_norm)
-            x = mix(ops, x, layer, next(recurring if layer.delta else attending))
+            mixed = mix(ops, x, layer, next(recurring if layer.delta else attending))
             rows = last if last is not None and index == len(self.layers) - 1 else slice(None)
-            x, residual = x[rows], residual[rows]
-            x = ops.add_norm(residual, ops.linear(x, layer.out), layer.mlp_norm)
+            mixed, residual = mixed[rows], residual[rows]
+            x = ops.add_norm(residual, ops.linear(mixed, layer.out), layer.mlp_norm)
+            del mixed
             delta = ops.linear(ops.gated(x, layer.gate_up), layer.down)
             if index < len(deep):
                 residual += deep[index][rows]
-        return ops.logits(ops.add_norm(residual, delta, self.norm), self.head)[:, : self.spec.vocab]
+        return ops.logits(ops.whole(ops.add_norm(residual, delta, self.norm)), self.head)[:, : self.spec.vocab]
