@@ -7,12 +7,23 @@ import time
 from pathlib import Path
 
 import psutil
+from PIL import Image
 
+from vlmchat.core.errors import InputError
 from vlmchat.images import pool, worker
 
 
 def describe(data, name):
     return os.getpid(), set(sys.modules)
+
+
+def colours(data, name):
+    images = [Image.new("RGB", (3, 2), (red, 0, 0)) for red in range(4)]
+    worker.send_ahead(images[3])
+    worker.send_ahead(images[1])
+    if name == "bad.png":
+        raise InputError(f"{name} is refused.")
+    return [images[at] for at in (0, 1, 2, 1)]
 
 
 def crash(data, name):

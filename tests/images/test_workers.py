@@ -14,7 +14,7 @@ import pytest
 from tests.images import jobs
 from tests.images.made import encoded, nested_forms, noise, quarters
 from vlmchat.core.errors import InputError
-from vlmchat.images import pool, read_inputs, read_picture
+from vlmchat.images import pool, read_inputs, read_picture, start_workers
 from vlmchat.images.pool import decoding_for, in_worker
 
 MIB = 2**20
@@ -47,6 +47,27 @@ def test_a_worker_is_reused_imports_little_and_gives_what_this_process_would():
     (first, modules), (second, _) = (in_worker(jobs.describe, b"", "a") for _ in range(2))
     assert first == second != os.getpid()
     assert not modules & {"torch", "gradio", "vlmchat.runtime"}
+
+
+def test_images_that_were_sent_ahead_take_their_places_and_an_error_after_them_costs_no_worker():
+    worker, _ = in_worker(jobs.describe, b"", "a")
+    with pytest.raises(InputError, match=r"bad\.png is refused"):
+        in_worker(jobs.colours, b"", "bad.png")
+    images = in_worker(jobs.colours, b"", "a")
+    assert [image.getcolors() for image in images] == [[(6, (red, 0, 0))] for red in (0, 1, 2, 1)]
+    assert in_worker(jobs.describe, b"", "a")[0] == worker
+
+
+@pytest.mark.parametrize(("cores", "ready"), [(2, 0), (8, 2)])
+def test_a_large_machine_has_workers_ready_and_a_small_one_has_none(monkeypatch, cores, ready):
+    monkeypatch.setattr(pool, "CORES", cores)
+    monkeypatch.setattr(pool, "_pools", {})
+    start_workers()
+    start_workers()
+    until(lambda: all(thread.name != "vlmchat-start-workers" for thread in threading.enumerate()))
+    assert len(pool._pools[os.getpid()]._idle) == ready
+    assert ("cv2" in in_worker(jobs.describe, b"", "a")[1]) == bool(ready)
+    pool.end_idle_workers()
 
 
 @pytest.mark.parametrize(

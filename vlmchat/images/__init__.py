@@ -6,7 +6,7 @@ from vlmchat.images.inputs import page_numbers, read_each, read_input, read_inpu
 from vlmchat.images.pages import count_pages, read_pages
 from vlmchat.images.picture import Picture, crop, thumbnail
 from vlmchat.images.selection import Selection, parse_pages
-from vlmchat.images.stills import ImageSource, load_image, read_picture
+from vlmchat.images.stills import ImageSource, load_image, read_picture, start_workers
 
 __all__ = [
     "ImageSource",
@@ -24,5 +24,6 @@ __all__ = [
     "read_inputs",
     "read_pages",
     "read_picture",
+    "start_workers",
     "thumbnail",
 ]

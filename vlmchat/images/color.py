@@ -8,6 +8,7 @@ from contextlib import suppress
 from PIL import ExifTags, Image, ImageCms
 
 from vlmchat.core.notices import Notice
+from vlmchat.images.bands import by_rows
 
 DARK_GROUND = (64, 64, 64)  # not black, so that dark outlines stay visible
 _LIGHT = 230  # grey levels from here up vanish on white
@@ -24,8 +25,8 @@ _TURNS = {
 }
 
 
-def normalize(image: Image.Image, name: str) -> tuple[Image.Image, list[Notice]]:
-    """A new image without metadata, and what the user should know about how it was made."""
+def normalize(image: Image.Image, name: str, *, copy: bool = True) -> tuple[Image.Image, list[Notice]]:
+    """An image without metadata, and what the user should know about how it was made. It is new if `copy` is set."""
     image.load()
     source, profile, turn = image, image.info.get("icc_profile"), _orientation(image)
     notices = []
@@ -50,7 +51,7 @@ def normalize(image: Image.Image, name: str) -> tuple[Image.Image, list[Notice]]
             notices.append(Notice("dark_ground", text, (name,)))
     if turn is not None:
         image = image.transpose(turn)
-    if image is source:
+    if copy and image is source:
         image = image.copy()
     image.info = {}
     return image, notices
@@ -92,7 +93,8 @@ def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         with suppress(ImageCms.PyCMSError, OSError, ValueError, TypeError):  # a damaged or mismatched profile
             given = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             if not (given.profile.profile_description or "").startswith("sRGB"):
-                return ImageCms.buildTransform(given, ImageCms.createProfile("sRGB"), image.mode, "RGB").apply(image)
+                transform = ImageCms.buildTransform(given, ImageCms.createProfile("sRGB"), image.mode, "RGB")
+                return by_rows(image, image.width, transform.apply)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

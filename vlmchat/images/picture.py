@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 
 from PIL import Image
@@ -18,7 +19,8 @@ from vlmchat.core.notices import Notice
 from vlmchat.core.validation import check_number
 from vlmchat.images.color import normalize
 from vlmchat.images.print_size import measure_print
-from vlmchat.images.worker import reserve, strips
+from vlmchat.images.threads import side_by_side
+from vlmchat.images.worker import reserve, send_ahead, strips
 
 MAX_PIXELS = 256_000_000  # a 200-megapixel phone gives 16,320 x 12,240
 MAX_SIDE = 65_500  # JPEG's own limit
@@ -49,8 +51,9 @@ def picture_of(image: Image.Image, name: str) -> Picture:
 
 def described(name: str, upright: Image.Image, notices: Iterable[Notice]) -> Picture:
     """An image that is already upright RGB, with its digest and the size of its print."""
-    print_size, letters = measure_print(upright)
-    ref = ImageRef(digest_of(upright), name, *upright.size, print_size=print_size, letters=letters)
+    steps = (measure_print, digest_of, send_ahead)
+    (print_size, letters), digest, _ = side_by_side(*(partial(step, upright) for step in steps))
+    ref = ImageRef(digest, name, *upright.size, print_size=print_size, letters=letters)
     return Picture(upright, ref, tuple(notices))
 
 

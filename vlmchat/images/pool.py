@@ -8,13 +8,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from vlmchat.core.errors import InputError
 from vlmchat.images.process import Process
+from vlmchat.images.threads import CORES
 from vlmchat.images.worker import NeedsMemory
 
 MAX_WORKERS = 4
@@ -26,6 +27,7 @@ MAX_SECONDS = 60  # of processor time, so that a busy machine refuses nothing
 _FILE_COPIES = 2  # the bytes that were sent, and a decoder's own
 _IDLE_MEMORY = 256 * 2**20  # a worker that holds more after its job is not kept
 _CHECK_SECONDS = 0.05
+_CORES_A_READY_WORKER = 4  # so that a small machine spends no memory on workers before it needs them
 
 T = TypeVar("T")
 
@@ -96,16 +98,24 @@ def in_parallel(jobs: Sequence[Callable[[], T]]) -> list[T]:
         with decoding_for(None, ended):
             return job()
 
-    with ThreadPoolExecutor(min(MAX_WORKERS, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(MAX_WORKERS, CORES)) as threads:
         try:
             return list(threads.map(run, jobs))
         finally:
             ended.set()
 
 
+def keep_ready(warm_up: Callable[[bytes, str], None]) -> None:
+    """Start idle workers in the background, each with this job behind it."""
+    pool = _pools.setdefault(os.getpid(), _Pool())
+    count = min(MAX_WORKERS, CORES // _CORES_A_READY_WORKER)
+    threading.Thread(target=pool.fill, args=(count, warm_up), name="vlmchat-start-workers", daemon=True).start()
+
+
 class _Pool:
     def __init__(self) -> None:
         self._changed = threading.Condition()
+        self._filling = threading.Lock()
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
         self._idle: list[Process] = []
@@ -141,6 +151,17 @@ class _Pool:
             return process.end()
         with self._changed:
             self._idle.append(process)
+
+    def fill(self, count: int, warm_up: Callable[[bytes, str], None]) -> None:
+        """Start workers until there are `count`. They take no turn, so no file waits for them."""
+        with self._filling, suppress(OSError, InputError):  # the first file meets the same fault, and reports it
+            for _ in range(count - len(self._idle) - len(self._running)):
+                process = Process()
+                process.call((JOB_MEMORY, warm_up, (b"", "")), "", JOB_MEMORY, MAX_SECONDS, _Caller().check)
+                with self._changed:
+                    if len(self._idle) + len(self._running) >= count:  # files have started their own meanwhile
+                        return process.end()
+                    self._idle.insert(0, process)
 
     def close(self) -> None:
         with self._changed:

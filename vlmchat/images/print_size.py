@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PIL import Image
+
+from vlmchat.images.threads import CORES, side_by_side
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +24,7 @@ _FEWEST_ALONE = 5  # or this many, if they are most of its marks, as in a screen
 _LEAST_PIXELS, _LEAST_SIDE = 2_700_000, 900  # a picture is reduced by a whole factor, but not below these
 _MOST_PIXELS = 9_000_000  # of a longer picture, evenly spaced bands are looked at
 _BANDS = 12
+_RUN_PIXELS = 2**20  # searched for runs at once, which bounds the memory that a dithered scan takes
 _STROKE = 15  # pixels; a wider mark is not a letter's stroke
 _LEAST_CONTRAST = 26  # grey levels between ink and ground
 _HEIGHTS = (4, 7, 12, 20, 34)  # letters are grouped by height: from each of these to 2.6 times it
@@ -37,10 +41,11 @@ def measure_print(image: Image.Image) -> tuple[float, int]:
 
     factor = max(1, min(math.isqrt(image.width * image.height // _LEAST_PIXELS), min(image.size) // _LEAST_SIDE))
     grey = _sampled(np.asarray(image.convert("L").reduce(factor)))
-    ground = np.ones((_STROKE, _STROKE), np.uint8)
-    inks = [cv2.morphologyEx(grey, polarity, ground) for polarity in (cv2.MORPH_BLACKHAT, cv2.MORPH_TOPHAT)]
-    marks = [_marks(ink) for ink in inks]  # dark on light, and light on dark
-    found = list(map(_words, inks, marks))
+    polarities = (cv2.MORPH_BLACKHAT, cv2.MORPH_TOPHAT)  # dark on light, and light on dark
+    jobs = [partial(_look, grey, polarity) for polarity in polarities]
+    # Hashing and sending already fill a second core, so on two this would only take more memory.
+    looks = side_by_side(*jobs) if CORES > 2 else [job() for job in jobs]
+    inks, marks, found = map(list, zip(*looks, strict=True))
     for at, (ink, boxes) in enumerate(zip(inks, marks, strict=True)):
         if 2 * max(map(len, found)) < len(boxes) and (degrees := _tilt(boxes)):
             level = np.asarray(Image.fromarray(ink).rotate(degrees, Image.Resampling.BILINEAR, expand=True))
@@ -53,13 +58,46 @@ def measure_print(image: Image.Image) -> tuple[float, int]:
     return round(float(np.percentile(heights, _SMALL_PRINT)) * factor, 1), len(heights)
 
 
+def _look(grey: np.ndarray, polarity: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ink, its marks, and the heights of the letters among them."""
+    import cv2
+    import numpy as np
+
+    ink = cv2.morphologyEx(grey, polarity, np.ones((_STROKE, _STROKE), np.uint8))
+    boxes = _marks(ink)
+    return ink, boxes, _words(ink, boxes)
+
+
 def _marks(ink: np.ndarray) -> np.ndarray:
     """The left, top, width, height and area of each."""
     import cv2
     import numpy as np
 
     dark = ink > np.maximum(cv2.dilate(ink, np.ones((_STROKE, _STROKE), np.uint8)) // 2, _LEAST_CONTRAST)
-    return cv2.connectedComponentsWithStats(dark.view(np.uint8))[2][1:]
+    return _boxes(dark)
+
+
+def _boxes(dark: np.ndarray) -> np.ndarray:
+    """What `connectedComponentsWithStats` gives, but faster: from each row's runs of ink, skipping the ground."""
+    import cv2
+    import numpy as np
+
+    count, labels = cv2.connectedComponents(dark.view(np.uint8))
+    left, top, right, bottom, area = boxes = np.zeros((5, count), np.int32)
+    boxes[:2] = max(dark.shape)
+    rows = math.ceil(_RUN_PIXELS / dark.shape[1])
+    for first in range(0, len(dark), rows):
+        edges = np.flatnonzero(np.diff(dark[first : first + rows], prepend=False, append=False)).astype(np.int32)
+        y, x = np.divmod(edges[::2], dark.shape[1] + 1)
+        y += first
+        mark, length = labels[y, x].astype(np.intp), edges[1::2] - edges[::2]
+        np.minimum.at(left, mark, x)
+        np.minimum.at(top, mark, y)
+        np.maximum.at(right, mark, x + length)
+        np.maximum.at(bottom, mark, y + 1)
+        np.add.at(area, mark, length)
+    boxes[2:4] -= boxes[:2]
+    return boxes.T[1:]
 
 
 def _words(ink: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ from vlmchat.images.files import FileSource, format_of, media_kind, read_file
 from vlmchat.images.hdr import tone_map
 from vlmchat.images.jpeg import read_short_jpeg
 from vlmchat.images.picture import Picture, check_pixels, decoding, described, digest_of, picture_of
-from vlmchat.images.pool import in_worker
+from vlmchat.images.pool import in_worker, keep_ready
+from vlmchat.images.print_size import measure_print
 from vlmchat.images.tiff import check_compression, open_page, tiff_pages
 from vlmchat.images.worker import reserve
 
@@ -62,6 +63,11 @@ def stated_size(data: bytes, name: str) -> tuple[int, int]:
     return in_worker(_size, data, name)
 
 
+def start_workers() -> None:
+    """Have workers ready for the first files, without waiting for them."""
+    keep_ready(_warm_up)
+
+
 def open_image(data: bytes, name: str) -> Image.Image:
     """Read the header only, with the one decoder that the content calls for."""
     found, kind = format_of(data), media_kind(data)
@@ -84,14 +90,14 @@ def open_image(data: bytes, name: str) -> Image.Image:
         return Image.OPEN[found][0](io.BytesIO(data), "")  # fails again, but with the reason
 
 
-def as_shown(image: Image.Image, name: str, data: bytes = b"") -> Decoded:
+def as_shown(image: Image.Image, name: str, data: bytes = b"", *, copy: bool = True) -> Decoded:
     """The current frame of an open file: upright, in sRGB and with square pixels. `data` is that file."""
     check_pixels(name, *image.size)
     aspect = _pixel_aspect(image, data)
     stretch = max(aspect, 1 / aspect)
     reserve(round(image.width * image.height * stretch))
     hdr = None if image.info.get("icc_profile") else _hdr_coding(data)
-    shown, notices = normalize(image, name)
+    shown, notices = normalize(image, name, copy=copy)
     if hdr:
         import numpy as np
 
@@ -121,6 +127,12 @@ def _picture(data: bytes, name: str) -> Picture:
         return described(name, *_decode(data, name))
 
 
+def _warm_up(data: bytes, name: str) -> None:
+    """Load what a picture needs."""
+    Image.preinit()
+    measure_print(Image.new("RGB", (64, 64)))
+
+
 def _size(data: bytes, name: str) -> tuple[int, int]:
     with decoding(name):
         if format_of(data) == "TIFF":
@@ -137,7 +149,7 @@ def _decode(data: bytes, name: str) -> Decoded:
         check_whole(data, name)
     with open_image(data, name) as image:
         try:
-            shown, notices = as_shown(image, name, data)
+            shown, notices = as_shown(image, name, data, copy=format_of(data) != "JPEG")  # others seek to count frames
         except OSError as error:
             if format_of(data) != "JPEG" or "truncated" not in str(error):
                 raise

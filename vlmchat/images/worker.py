@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import pickle
@@ -21,6 +22,7 @@ _RESTING_BYTES = 256 * 2**20  # a worker with every decoder imported, and room f
 _PIXEL_BYTES = 20  # at the peak of decoding a transparent image and laying it on a ground
 
 _allowance = math.inf  # bytes that the running job may use, besides its file; no limit outside a worker
+_results: Sender | None = None  # the way to the parent; None outside a worker
 
 
 class NeedsMemory(BaseException):
@@ -33,40 +35,59 @@ def reserve(pixels: int) -> None:
         raise NeedsMemory(needed)
 
 
-def send(pipe: IO[bytes], value: Any) -> None:
-    """A pickle, then its RGB images in strips, so that neither side holds a second copy of one."""
-    images: list[Image.Image] = []
+class Sender:
+    """Values as pickles. Their RGB images go before them in strips, so that neither side holds a second copy of one."""
 
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, item: Any) -> tuple[int, int] | None:
-            if not isinstance(item, Image.Image):
-                return None
-            images.append(item)
-            return item.size
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._sent: list[Image.Image] = []
 
-    Pickler(pipe, pickle.HIGHEST_PROTOCOL).dump(value)
-    while images:
-        image = images.pop(0)
+    def send_image(self, image: Image.Image) -> int:
+        """Its place among the images of the next value. It is sent once, and must not change afterwards."""
+        for at, sent in enumerate(self._sent):
+            if sent is image:
+                return at
+        pickle.dump(image.size, self._pipe)
         for box in strips(image):
-            pipe.write(image.crop(box).tobytes())
-    pipe.flush()
+            self._pipe.write(image.crop(box).tobytes())
+        self._sent.append(image)
+        return len(self._sent) - 1
+
+    def send(self, value: Any) -> None:
+        send_image, pickled = self.send_image, io.BytesIO()
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, item: Any) -> int | None:
+                return send_image(item) if isinstance(item, Image.Image) else None
+
+        Pickler(pickled, pickle.HIGHEST_PROTOCOL).dump(value)
+        self._sent.clear()
+        pickle.dump(pickled.getvalue(), self._pipe)
+        self._pipe.flush()
+
+
+def send_ahead(image: Image.Image) -> None:
+    """In a worker, send an image that the job is going to return, while the job goes on."""
+    if _results:
+        _results.send_image(image)
 
 
 def receive(pipe: IO[bytes]) -> Any:
     images: list[Image.Image] = []
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, size: tuple[int, int]) -> Image.Image:
-            images.append(Image.new("RGB", size, None))
-            return images[-1]
+        def persistent_load(self, at: int) -> Image.Image:
+            return images[at]
 
-    value = Unpickler(pipe).load()
-    while images:  # emptied, because the class above keeps the list until the next garbage collection
-        image = images.pop(0)
-        for box in strips(image):
-            size = (image.width, box[3] - box[1])
-            image.paste(Image.frombytes("RGB", size, pipe.read(3 * size[0] * size[1])), box)
-    return value
+    try:
+        while not isinstance(message := pickle.load(pipe), bytes):  # an image's size, until the value comes
+            images.append(image := Image.new("RGB", message, None))
+            for box in strips(image):
+                size = (image.width, box[3] - box[1])
+                image.paste(Image.frombytes("RGB", size, pipe.read(3 * size[0] * size[1])), box)
+        return Unpickler(io.BytesIO(message)).load()
+    finally:
+        images.clear()  # the class above keeps the list until the next garbage collection
 
 
 def strips(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
@@ -77,6 +98,7 @@ def strips(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
 
 def serve(parent: int) -> None:
     """Answer jobs from standard input until it ends."""
+    global _results
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
     jobs, results = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a decoder prints stays out of the results
@@ -86,9 +108,10 @@ def serve(parent: int) -> None:
         with suppress(OSError):  # each read costs the parent a wait for its interpreter's lock
             fcntl.fcntl(results, fcntl.F_SETPIPE_SZ, 2**20)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    send(results, os.getpid())
+    _results = Sender(results)
+    _results.send(os.getpid())
     while True:
-        send(results, _answer(jobs))
+        _results.send(_answer(jobs))
 
 
 def _answer(jobs: IO[bytes]) -> Any:

@@ -15,6 +15,7 @@ from vlmchat.core.events import Delta, Done, OnProgress, Progress, Sight
 from vlmchat.core.messages import Prompt
 from vlmchat.core.sampling import Sampling
 from vlmchat.core.settings import Settings
+from vlmchat.images import start_workers
 from vlmchat.models import downloads
 from vlmchat.prompting.meter import Meter
 from vlmchat.runtime.capabilities import Capabilities
@@ -74,6 +75,7 @@ class Model:
                 return
             try:
                 self._report(Progress("loading"))
+                start_workers()
                 if not self.settings.remote:
                     self._files.enter_context(downloads.claimed(self.name))
                 self.backend.load(self._report)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -38,14 +39,14 @@ class FeatureCache:
         self._family, self._tower = family, tower
         self._pool = ThreadPoolExecutor(4, "vlmchat-preprocess")
         self._preprocessed: LRUCache[int, Future[np.ndarray]] = LRUCache(CACHED_PREPROCESSED)
+        self._newest: WeakValueDictionary[int, Future[np.ndarray]] = WeakValueDictionary()  # by a pixel source's id
         self._preprocessed_lock = threading.Lock()
         # An image larger than the whole cache is kept too, as its only entry.
         self._encodings: LRUCache[int, _Encoding] = LRUCache(max_tokens, lambda each: min(each.tokens, max_tokens))
 
-    def prepare(self, image: PlacedImage, pixels: PixelSource) -> None:
-        """Start resizing an image that has no features yet. Any thread may call this."""
-        if image_key(image) not in self._encodings:
-            self._preprocess(image, pixels)
+    def prepare(self, image: PlacedImage, pixels: PixelSource) -> Future[np.ndarray] | None:
+        """Start resizing an image, unless it has features already. Any thread may call this."""
+        return None if image_key(image) in self._encodings else self._preprocess(image, pixels)
 
     def encode(self, image: PlacedImage, pixels: PixelSource, tiles_at_once: int) -> Resumable:
         """The image's features, [levels, image_tokens, hidden]."""
@@ -82,6 +83,13 @@ class FeatureCache:
         with self._preprocessed_lock:
             tiles = self._preprocessed.get(key)
             if tiles is None or (tiles.done() and tiles.exception()):
-                tiles = self._pool.submit(lambda: self._family.preprocess(pixels(image.ref.digest), image.layout))
-                self._preprocessed[key] = tiles
+                tiles = self._pool.submit(self._tiles, image, pixels, self._newest.get(id(pixels)))
+                self._preprocessed[key] = self._newest[id(pixels)] = tiles
             return tiles
+
+    def _tiles(self, image: PlacedImage, pixels: PixelSource, before: Future[np.ndarray] | None) -> np.ndarray:
+        """A request's images get the cores in turn, so that the tower reads one while the next is resized."""
+        picture = pixels(image.ref.digest)
+        if before:
+            wait([before])
+        return self._family.preprocess(picture, image.layout)

@@ -153,6 +153,10 @@ def split_tiles(picture: Image, side: int, overview: Image | None) -> np.ndarray
     """A picture's square tiles row by row, then the overview if there is one."""
     import numpy as np
 
-    grid = np.array(picture).reshape(picture.height // side, side, picture.width // side, side, 3)
-    tiles = grid.swapaxes(1, 2).reshape(-1, side, side, 3)
-    return tiles if overview is None else np.concatenate([tiles, np.asarray(overview)[None]])
+    corners = [(left, top) for top in range(0, picture.height, side) for left in range(0, picture.width, side)]
+    tiles = np.empty((len(corners) + (overview is not None), side, side, 3), np.uint8)
+    for at, (left, top) in enumerate(corners):
+        tiles[at] = np.asarray(picture.crop((left, top, left + side, top + side)))
+    if overview is not None:
+        tiles[-1] = np.asarray(overview)
+    return tiles

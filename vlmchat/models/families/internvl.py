@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
+from vlmchat.images.bands import resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families import boxes
 from vlmchat.models.families.base import Family, split_tiles
@@ -90,8 +91,8 @@ class InternVL(Family):
 
     def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
         bicubic = Image.Resampling.BICUBIC
-        thumbnail = image.resize((self._side,) * 2, bicubic) if layout.tiles > layout.cols * layout.rows else None
-        return split_tiles(image.resize((layout.width, layout.height), bicubic), self._side, thumbnail)
+        thumbnail = resize(image, (self._side,) * 2, bicubic) if layout.tiles > layout.cols * layout.rows else None
+        return split_tiles(resize(image, (layout.width, layout.height), bicubic), self._side, thumbnail)
 
     def mention(self, number: int) -> str:
         return f"Image-{number}"

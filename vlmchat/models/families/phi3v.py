@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
+from vlmchat.images.bands import resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.base import Family
 from vlmchat.models.families.config import Config
@@ -54,7 +55,7 @@ class Phi3V(Family):
 
         portrait = image.width < image.height
         lying = image.transpose(Image.Transpose.TRANSPOSE) if portrait else image
-        scaled = lying.resize(_scaled(*image.size, layout.detail), Image.Resampling.BILINEAR)
+        scaled = resize(lying, _scaled(*image.size, layout.detail), Image.Resampling.BILINEAR)
         spare = -scaled.height % _CROP
         padded = Image.new("RGB", (scaled.width, scaled.height + spare), "white")
         padded.paste(scaled, (0, spare // 2))

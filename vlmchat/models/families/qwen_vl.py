@@ -11,6 +11,7 @@ from PIL import Image
 
 from vlmchat.core.errors import InputError
 from vlmchat.core.plan import ImageLayout
+from vlmchat.images.bands import resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families import boxes
 from vlmchat.models.families.base import Family
@@ -116,7 +117,7 @@ class QwenVL(Family):
     def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
         import numpy as np
 
-        return np.array(image.resize((layout.width, layout.height), Image.Resampling.BICUBIC))[None]
+        return np.array(resize(image, (layout.width, layout.height), Image.Resampling.BICUBIC))[None]
 
     def mention(self, number: int) -> str:
         return f"Picture {number}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
+from vlmchat.images.bands import resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.base import Family, split_tiles
 from vlmchat.models.families.config import Config, NotNativeError
@@ -59,9 +60,9 @@ class SmolVLM(Family):
 
     def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
         lanczos = Image.Resampling.LANCZOS
-        scaled = image.resize(self._scaled(image.width, image.height, layout.detail), lanczos)
-        stretched = scaled.resize((layout.width, layout.height), lanczos)
-        overview = stretched.resize((self._side,) * 2, lanczos) if layout.tiles > 1 else None
+        scaled = resize(image, self._scaled(image.width, image.height, layout.detail), lanczos)
+        stretched = resize(scaled, (layout.width, layout.height), lanczos)
+        overview = resize(stretched, (self._side,) * 2, lanczos) if layout.tiles > 1 else None
         return split_tiles(stretched, self._side, overview)
 
     def image_pieces(self, layout: ImageLayout) -> list[Piece]:
