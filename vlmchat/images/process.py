@@ -22,6 +22,15 @@ from vlmchat.images.worker import receive
 
 _CHECK_SECONDS = 0.02
 _PATIENCE = 10  # a job that uses no processor time is ended after this many times its limit, by the clock
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    # A picture's memory comes in huge pages, which are quicker to fill, and no thread keeps it after the job.
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{setting}"
+        for setting in ("hugetlb=1", "arena_max=1", f"mmap_threshold={2**22}", f"trim_threshold={2**24}")
+    ),
+}
 # The bare package stands in for `vlmchat/__init__.py`, which imports the whole runtime.
 _START = """
 import sys
@@ -42,7 +51,7 @@ class Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"},
+            env=os.environ | _ENVIRONMENT,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         assert self._child.stdin and self._child.stdout

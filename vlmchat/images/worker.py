@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
@@ -17,9 +18,11 @@ from typing import IO, Any
 from PIL import Image
 
 from vlmchat.core.errors import InputError
+from vlmchat.images.threads import side_by_side
 
 _RESTING_BYTES = 256 * 2**20  # a worker with every decoder imported, and room for their own tables
 _PIXEL_BYTES = 20  # at the peak of decoding a transparent image and laying it on a ground
+_READERS = 3  # of one image, which together keep up with its sender
 
 _allowance = math.inf  # bytes that the running job may use, besides its file; no limit outside a worker
 _results: Sender | None = None  # the way to the parent; None outside a worker
@@ -81,13 +84,28 @@ def receive(pipe: IO[bytes]) -> Any:
 
     try:
         while not isinstance(message := pickle.load(pipe), bytes):  # an image's size, until the value comes
-            images.append(image := Image.new("RGB", message, None))
-            for box in strips(image):
-                size = (image.width, box[3] - box[1])
-                image.paste(Image.frombytes("RGB", size, pipe.read(3 * size[0] * size[1])), box)
+            images.append(_receive_image(pipe, message))
         return Unpickler(io.BytesIO(message)).load()
     finally:
         images.clear()  # the class above keeps the list until the next garbage collection
+
+
+def _receive_image(pipe: IO[bytes], size: tuple[int, int]) -> Image.Image:
+    """Threads take turns at the pipe, since writing a strip to fresh memory takes longer than reading it."""
+    image = Image.new("RGB", size, None)
+    boxes, reading = deque(strips(image)), threading.Lock()
+
+    def fill() -> None:
+        while True:
+            with reading:
+                if not boxes:
+                    return
+                _, top, width, bottom = box = boxes.popleft()
+                data = pipe.read(3 * width * (bottom - top))
+            image.paste(Image.frombytes("RGB", (width, bottom - top), data), box)
+
+    side_by_side(*[fill] * min(_READERS, len(boxes)))
+    return image
 
 
 def strips(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
