@@ -101,17 +101,21 @@ def _decoder(draw: Draw, model: Shape, layers: int | None) -> Tensors:
 
 
 def _hybrid(draw: Draw, model: Shape, layers: int | None) -> Tensors:
-    """Qwen3.5: every fourth layer attends, and the norms store their weight less 1."""
+    """Qwen3.5: every fourth layer attends, as does the MTP head's, and the norms store their weight less 1."""
     hidden, names, values, queries = model.hidden, model.names, 128 * model.value_heads, 256 * model.heads
     head = draw.normal(model.vocab, hidden, std=LOGITS / hidden**0.5)
     head[model.silent_ids()] = 0
     yield f"{names.embed}.weight", head if model.tied else draw.normal(model.vocab, hidden, std=1)
     if not model.tied:
         yield f"{names.head}.weight", head
-    yield f"{names.norm}.weight", draw.normal(hidden, std=0.05)
-    for index, layer in enumerate(map(names.layer.format, range(layers or model.layers))):
+    assert names.mtp is not None
+    for name in (names.norm, names.mtp.embedding_norm, names.mtp.state_norm, names.mtp.norm):
+        yield f"{name}.weight", draw.normal(hidden, std=0.05)
+    yield from draw.dense(names.mtp.join, hidden, 2 * hidden, bias=False)
+    attends = {names.layer.format(index): index % 4 == 3 for index in range(layers or model.layers)}
+    for layer, attention in (attends | {names.mtp.layer.format(0): True}).items():
         norms, delta = {names.attention_norm: hidden, names.mlp_norm: hidden}, layer + names.delta
-        if index % 4 == 3:
+        if attention:
             norms |= {names.q_norm: 256, names.k_norm: 256}
             for name, heads in zip(names.qkv, (2 * model.heads, model.kv_heads, model.kv_heads), strict=True):
                 yield from draw.linear(layer + name, 256 * heads, hidden)

@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
     rows = []
-    with loaded(args.model, device=args.device) as bench:
+    with loaded(args.model, speculation="on", device=args.device) as bench:
         for name, requests, background in tasks(bench):
             measure(bench, requests, background, False)
             pairs = [[measure(bench, requests, background, on) for on in (False, True)] for _ in range(REPEATS)]

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from vlmchat.models.families.spec import DecoderNames
+from vlmchat.models.families.spec import DecoderNames, MtpNames
 
 Json = dict[str, Any]
 _FIRST_BYTE = 3  # ids below are <unk>, <s> and </s>
@@ -164,7 +164,7 @@ def _qwen3_5(model: Shape, decoder: Json, quantization: Json, layers: int | None
         "architectures": ["Qwen3_5ForConditionalGeneration"],
         "model_type": "qwen3_5",
         "tie_word_embeddings": model.tied,
-        "text_config": decoder | text | {"rope_parameters": rope},
+        "text_config": decoder | text | {"rope_parameters": rope, "mtp_num_hidden_layers": 1},
         "vision_config": vision | {"deepstack_visual_indexes": []},
     }
     return config, {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "patch_size": 16, "merge_size": 2}
@@ -218,7 +218,11 @@ _QWEN_CONTROL = _numbered(
     "<|quad_start|> <|quad_end|> <|vision_start|> <|vision_end|> <|vision_pad|> <|image_pad|> <|video_pad|>",
 )
 _QWEN3_5 = DecoderNames(
-    "model.language_model.embed_tokens", "model.language_model.norm", "lm_head", "model.language_model.layers.{}."
+    "model.language_model.embed_tokens",
+    "model.language_model.norm",
+    "lm_head",
+    "model.language_model.layers.{}.",
+    mtp=MtpNames("mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.fc", "mtp.layers.{}.", "mtp.norm"),
 )
 _QWEN3_5_CONTROL = {number + 96401: text for number, text in _QWEN_CONTROL.items()} | {
     **_numbered(248058, "<tool_call> </tool_call>"),

@@ -43,9 +43,9 @@ class Timed:
 
 
 @contextmanager
-def loaded(name: str, **settings: Any) -> Iterator[Bench]:
-    """Without drafts, which would flatter random weights: their replies soon repeat."""
-    with closing(Model.open(Settings(name, backend="native", speculation="off", **settings))) as model:
+def loaded(name: str, speculation: str = "off", **settings: Any) -> Iterator[Bench]:
+    """By default without drafts, which would flatter random weights: their replies soon repeat."""
+    with closing(Model.open(Settings(name, backend="native", speculation=speculation, **settings))) as model:
         model.load()
         assert isinstance(model.backend, LocalBackend)
         yield Bench(model, model.backend)
@@ -97,6 +97,28 @@ def pass_ms(bench: Bench, depth: int) -> tuple[float, float]:
 
     scheduler.call(measure)
     return statistics.median(times[1]) * 1e3, statistics.median(times[8]) * 1e3
+
+
+def mtp_ms(bench: Bench, depth: int) -> float:
+    """What the MTP head takes to draft one token after this many. Load the model with `speculation="on"`."""
+    scheduler = bench.backend.engine.scheduler()
+    runner, mtp, times = scheduler.runner, scheduler.runner.mtp, []
+    if mtp is None:
+        raise ValueError(f"No MTP head is loaded. Drafts: {bench.backend.describe()['drafts']}.")
+
+    def measure() -> None:
+        ids = np.arange(depth + 1)
+        sequence = Sequence(ids, np.repeat(ids[:, None], 3, 1), "", length=depth)
+        state = runner.path.embed(runner.path.upload([0]))[0]
+        for _ in range(25):
+            sequence.mtp.read, sequence.mtp.unread = list(range(depth - 1)), {depth - 1: state}
+            started = time.perf_counter()
+            mtp.draft([sequence], 1)
+            runner.synchronize()
+            times.append(time.perf_counter() - started)
+
+    scheduler.call(measure)
+    return statistics.median(times) * 1e3
 
 
 def median(measure: Callable[[int], float], repeats: int) -> float:

@@ -6,6 +6,7 @@ import queue
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -70,8 +71,7 @@ class LocalBackend(Backend):
 
     def check_loadable(self) -> None:
         read_scheme(self._checkpoint.quantization)
-        machine = self._machine if self._machine.zero_gpu else hardware.detect(self._machine.kind)
-        memory.check(self._checkpoint, self.prompter, machine, self._settings, self.context)
+        memory.check(self._checkpoint, self.prompter, self._machine_now(), self._settings, self.context)
 
     def load(self, on_progress: OnProgress) -> None:
         from vlmchat.engine.engine import METAL_FAILED, Engine
@@ -82,7 +82,10 @@ class LocalBackend(Backend):
         self.check_loadable()
         self.check_weights()
         folder = self._checkpoint.download(on_progress)
-        working = self._estimate(self.context).working
+        room = memory.has_room_for_mtp(
+            self._checkpoint, self.prompter, self._machine_now(), self._settings, self.context
+        )
+        where, working = replace(where, room_for_mtp=room), self._estimate(self.context).working
         self._loaded = engine = Engine(self.prompter, folder, where, self.context, working, on_progress)
         self._shut_down = weakref.finalize(self, engine.close)
         self.concurrency = engine.slots
@@ -171,7 +174,11 @@ class LocalBackend(Backend):
         return Endings.of((spell(token).decode(errors="replace") for token in tokens), self.stop_ids)
 
     def _estimate(self, tokens: int) -> Estimate:
-        return memory.estimate(self._checkpoint, self.prompter, self._machine, self._settings, tokens)
+        mtp = self._loaded is not None and self._loaded.has_mtp
+        return memory.estimate(self._checkpoint, self.prompter, self._machine, self._settings, tokens, mtp=mtp)
+
+    def _machine_now(self) -> Machine:
+        return self._machine if self._machine.zero_gpu else hardware.detect(self._machine.kind)
 
     def _submit(self, request: Request, probe: Callable[..., Any] | None = None) -> EngineRequest:
         from vlmchat.engine.decoding.request import EngineRequest, Priority

@@ -30,6 +30,7 @@ from vlmchat.engine.layers.cuda_linear import Cuda4
 from vlmchat.engine.layers.linear import NF4, Dense, Int4
 from vlmchat.engine.layers.mps_linear import Mps4
 from vlmchat.engine.loading.model import load_model
+from vlmchat.engine.loading.mtp import load_mtp
 from vlmchat.engine.loading.weights import Weights
 from vlmchat.engine.placement import Placement
 from vlmchat.models import numerics
@@ -51,6 +52,7 @@ class Engine:
         self.slots = 1 if where.deferred else 32 if where.tuned else 8
         self._scheduler: Scheduler | None = None
         self._process = 0
+        self.has_mtp = False
         self._starting = threading.Lock()
         try:
             self._load(folder, on_progress)
@@ -96,7 +98,8 @@ class Engine:
         elif self.where.cpu_kernels:
             kernels = "compiled AVX2 kernels" if cpu.library() else f"PyTorch's own, because {cpu.why_missing()}"
         weights = "unquantized" if isinstance(linear, Dense) else "NF4" if isinstance(linear, NF4) else self._packing
-        return {"weights": weights, "dtype": str(self.where.dtype).removeprefix("torch."), "kernels": kernels}
+        dtype = str(self.where.dtype).removeprefix("torch.")
+        return {"weights": weights, "dtype": dtype, "kernels": kernels, "drafts": self._drafts}
 
     def spare_bytes(self) -> int:
         """What requests may take, counting what the caches would give up."""
@@ -110,8 +113,16 @@ class Engine:
 
     @property
     def page_bytes(self) -> int:
+        """With the MTP head's page for the same tokens."""
         spec = self.family.decoder
-        return spec.attention_layers * 2 * spec.kv_heads * PAGE * spec.head_dim * self.where.dtype.itemsize
+        return (
+            (spec.attention_layers + self.has_mtp)
+            * 2
+            * spec.kv_heads
+            * PAGE
+            * spec.head_dim
+            * self.where.dtype.itemsize
+        )
 
     def close(self) -> None:
         if self._scheduler and self._process == os.getpid():
@@ -129,6 +140,25 @@ class Engine:
             on_progress(Progress("loading", "reading the weights", weights.fraction_read))
 
         self.decoder, self.tower = load_model(self.family, weights, self.where, report)
+        self._drafts = self._prepare_drafts(weights)
+
+    def _prepare_drafts(self, weights: Weights) -> str:
+        """Load the MTP head if it can be used, and say where drafts will come from."""
+        if not self.where.speculation:
+            return "none, because speculation is off"
+        if self.where.deferred:
+            return "none on ZeroGPU"
+        if self.decoder.layers[-1].down.ROW_COST >= 1:
+            return "none, because these kernels read the weights again for each row"
+        names = self.family.decoder_names(weights.names)
+        if names.mtp is None or self.decoder.spec.delta is None:  # the head resumes from snapshots
+            return "n-grams"
+        try:
+            self.decoder = replace(self.decoder, mtp=load_mtp(self.decoder, names, weights, self.where))
+        except LoadError as error:
+            return f"n-grams, but no MTP head ({error})"
+        self.has_mtp = True
+        return "n-grams and the MTP head"
 
     def _start(self) -> tuple[Runner, Limits]:
         compiled = self.where.cpu_kernels and CompiledPath.suits(self.decoder)

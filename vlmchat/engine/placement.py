@@ -23,6 +23,7 @@ class Placement:
     metal: bool = False  # and on Apple silicon
     nf4: bool = False
     speculation: bool = True
+    room_for_mtp: bool = False
     deferred: bool = False  # ZeroGPU: there is no real device until a request runs
 
     @property

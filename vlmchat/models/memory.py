@@ -23,6 +23,7 @@ GPU_CHUNK, CPU_CHUNK = 3584, 512  # tokens that are prefilled at a time
 SNAPSHOTS = 8  # of a recurrent state, kept for later requests; more where memory allows
 STATES_A_REQUEST = 5  # its own, and the copies that it takes on the way
 _FIXED = 64 * 2**20  # graphs, the sampler and the libraries' workspaces
+_MTP_GRAPHS = 40 * 2**20  # mostly their logits
 _NF4_BYTES = 0.5 + 4 / 64  # a parameter: 4 bits, and a float32 for each 64
 _USEFUL_CONTEXT = 2048  # with less room than this, a model is not worth loading
 
@@ -47,10 +48,12 @@ def estimate(
     settings: Settings,
     tokens: int,
     weights: int | None = None,
+    mtp: bool = False,
 ) -> Estimate:
     """The peak for one request of `tokens`, prompt and reply together.
 
     `weights` is their size once loaded, if the caller knows it. Without a family the figures are rough.
+    `mtp` adds an MTP head, unquantized, as the configuration does not tell how it is stored.
     """
     width = _number_bytes(machine, settings)
     if family is None:
@@ -62,11 +65,20 @@ def estimate(
     features = tokens * spec.hidden  # of the prompt's images, which may be nearly all of it
     working = max(_prefill_numbers(spec, rows, tokens, packed), _tower_numbers(tower)) + features
     states = (SNAPSHOTS + STATES_A_REQUEST) * spec.state_bytes
+    weights = _weight_bytes(checkpoint, family, machine, settings) if weights is None else weights
     return Estimate(
-        weights=_weight_bytes(checkpoint, family, machine, settings) if weights is None else weights,
-        cache=pages * PAGE * spec.attention_layers * 2 * spec.kv_heads * spec.head_dim * width + states,
+        weights=weights + mtp * (_mtp_parameters(spec) * width + _MTP_GRAPHS),
+        cache=pages * PAGE * (spec.attention_layers + mtp) * 2 * spec.kv_heads * spec.head_dim * width + states,
         working=working * width + _FIXED,
     )
+
+
+def has_room_for_mtp(
+    checkpoint: Checkpoint, family: Family, machine: Machine, settings: Settings, context: int
+) -> bool:
+    """The head may take half of what the whole context leaves free. The rest is for other replies and the caches."""
+    bare, whole = (estimate(checkpoint, family, machine, settings, context, mtp=mtp).total for mtp in (False, True))
+    return 2 * (whole - bare) <= machine.free_memory - bare
 
 
 def check(
@@ -124,9 +136,7 @@ def _number_bytes(machine: Machine, settings: Settings) -> int:
 def _weight_bytes(checkpoint: Checkpoint, family: Family, machine: Machine, settings: Settings) -> int:
     spec, tower = family.decoder, family.tower
     width = _number_bytes(machine, settings)
-    attention = 2 * spec.hidden * (spec.heads + spec.kv_heads) * spec.head_dim
-    attention += spec.output_gate * spec.hidden * spec.heads * spec.head_dim
-    linears = spec.attention_layers * attention + spec.layers * 3 * spec.hidden * spec.mlp
+    linears = spec.attention_layers * _attention_parameters(spec) + spec.layers * 3 * spec.hidden * spec.mlp
     if spec.delta:
         linears += len(spec.delta.layers) * spec.hidden * (spec.delta.channels + 2 * spec.delta.values)
     if checkpoint.quantization:
@@ -146,9 +156,18 @@ def _weight_bytes(checkpoint: Checkpoint, family: Family, machine: Machine, sett
         # Some uploads leave attention in 16 bits. What the files hold beyond a wholly packed model tells how much.
         others = 2 * (vision + spec.vocab * spec.hidden * (1 if spec.tied else 2))
         surplus = (checkpoint.weight_bytes() or 0) - others - linears * each
-        unpacked = min(surplus / (2 - each), linears) if surplus > linears * each / 10 else 0
+        mtp = 2 * _mtp_parameters(spec) if family.decoder_names(()).mtp else 0  # it may be all of the surplus
+        unpacked = min(surplus / (2 - each), linears) if surplus - mtp > linears * each / 10 else 0
         each += (width - each) * unpacked / linears
     return int(linears * each) + head + embedding + vision * width
+
+
+def _attention_parameters(spec: DecoderSpec) -> int:
+    return spec.hidden * ((2 + spec.output_gate) * spec.heads + 2 * spec.kv_heads) * spec.head_dim
+
+
+def _mtp_parameters(spec: DecoderSpec) -> int:
+    return _attention_parameters(spec) + spec.hidden * (3 * spec.mlp + 2 * spec.hidden)
 
 
 def _group_size(block: dict[str, Any]) -> int:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+from vlmchat.engine.cache.mtp_cache import MtpCache
 from vlmchat.models.memory import PAGE
 
 MAX_PREFIXES = 32
@@ -40,6 +41,7 @@ class Prefix:
     pages: list[Tensor]
     namespace: Hashable  # only a request of the same namespace may use it
     background: bool
+    mtp: MtpCache
 
 
 def pages_for(tokens: int) -> int:
@@ -62,24 +64,28 @@ class PrefixCache:
     def pages(self) -> int:
         return len(self._page_ids())
 
-    def match(self, keys: np.ndarray, namespace: Hashable) -> tuple[int, list[Tensor]]:
-        """How many of these tokens are cached, and pages with them that the caller may append to."""
+    def match(self, keys: np.ndarray, namespace: Hashable) -> tuple[int, list[Tensor], MtpCache]:
+        """How many of these tokens are cached, pages with them that the caller may append to, and the head's rows."""
         shared = {prefix: _common(prefix.keys, keys) for prefix in self._prefixes if prefix.namespace == namespace}
         if not any(shared.values()):
-            return 0, []
+            return 0, [], MtpCache()
         best = max(shared, key=shared.__getitem__)
         if 2 * shared[best] > len(best.keys):  # it counts as used only if most of it matched, not just a system prompt
             self._prefixes.remove(best)
             self._prefixes.append(best)
-        return shared[best], writable(best.pages, shared[best])
+        return shared[best], writable(best.pages, shared[best]), best.mtp
 
-    def store(self, keys: np.ndarray, pages: list[Tensor], namespace: Hashable, background: bool) -> None:
+    def store(
+        self, keys: np.ndarray, pages: list[Tensor], namespace: Hashable, background: bool, mtp: MtpCache
+    ) -> None:
         alike = [(prefix, _common(prefix.keys, keys)) for prefix in self._prefixes if prefix.namespace == namespace]
         if not len(keys) or any(shared == len(keys) < len(prefix.keys) for prefix, shared in alike):
             return
         covered = [prefix for prefix, shared in alike if shared == len(prefix.keys)]
         self._prefixes = [prefix for prefix in self._prefixes if prefix not in covered]
-        self._prefixes.append(Prefix(keys, pages[: pages_for(len(keys))], namespace, background))
+        self._prefixes.append(
+            Prefix(keys, pages[: pages_for(len(keys))], namespace, background, mtp.before(len(keys) - 1))
+        )
         if len(self._prefixes) > MAX_PREFIXES:
             self._evict()
 

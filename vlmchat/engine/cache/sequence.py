@@ -12,6 +12,7 @@ from torch import Tensor
 
 from vlmchat.core.plan import PlacedImage, Plan
 from vlmchat.engine.cache.kv_cache import Span
+from vlmchat.engine.cache.mtp_cache import MtpCache
 
 
 def image_key(image: PlacedImage) -> int:
@@ -33,6 +34,7 @@ class Sequence:
     length: int = 0  # tokens whose keys and values are in the pages, or queued to be
     long: bool = False  # longer than `RopeSpec.switch`, so longrope's long frequencies apply
     free: bool = False  # see `Span.free`
+    mtp: MtpCache = field(default_factory=MtpCache)
 
     @classmethod
     def of(cls, plan: Plan) -> Sequence:
@@ -56,15 +58,19 @@ class Sequence:
         """Sequences share pages only within one owner, and on one side of longrope's switch."""
         return self.owner, self.long
 
-    def advance(self, count: int, copy_at: Collection[int] = ()) -> Span:
-        """Take the next `count` tokens. Those after the prompt run on from its last position.
+    def key(self, index: int) -> int:
+        return int(self.prompt[index]) if index < len(self.prompt) else self.generated[index - len(self.prompt)]
 
-        The state is copied at those of the lengths `copy_at` that the tokens reach.
-        """
-        index = np.arange(self.length, self.length + count)
+    def positions_at(self, index: np.ndarray) -> np.ndarray:
+        """As `Span.positions`. Tokens after the prompt run on from its last position."""
         known = np.minimum(index, len(self.prompt) - 1)
-        positions = np.full((count, 4), int(self.long))
+        positions = np.full((len(index), 4), int(self.long))
         positions[:, :3] = self.positions[known] + (index - known)[:, None]
+        return positions
+
+    def advance(self, count: int, copy_at: Collection[int] = ()) -> Span:
+        """Take the next `count` tokens. The state is copied at those of the lengths `copy_at` that they reach."""
+        positions = self.positions_at(np.arange(self.length, self.length + count))
         start, self.length = self.length, self.length + count
         if self.state is None:
             return Span(self.pages, start, positions, free=self.free)
@@ -85,4 +91,4 @@ class Sequence:
         self.length, self.state = self.length + 1, state
 
     def release(self) -> None:
-        self.pages, self.state, self.copies = [], None, {}
+        self.pages, self.state, self.copies, self.mtp = [], None, {}, MtpCache()

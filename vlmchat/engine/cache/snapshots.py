@@ -4,8 +4,8 @@ only at a length where a copy was taken.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +21,7 @@ class Snapshot:
     state: Tensor
     namespace: Hashable
     background: bool
+    unread: Mapping[int, Tensor] = field(default_factory=dict)  # see `MtpCache.unread`
 
 
 class SnapshotCache:

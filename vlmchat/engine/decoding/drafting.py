@@ -1,13 +1,15 @@
-"""Drafts for speculative decoding: guesses at a reply's next tokens, copied from where its last tokens came before."""
+"""Drafts for speculative decoding: guesses copied from earlier text, and when an MTP head's are worth asking for."""
 
 from __future__ import annotations
 
 from collections import deque
+from itertools import product
 
 import numpy as np
 
 from vlmchat.engine.cache.sequence import Sequence
 
+DRAFT_ROWS = 8  # the most in a pass that checks drafts
 # How often a copied token is right at first, by the number of tokens before it that match. A reply's own record
 # soon outweighs this.
 _USUAL_HIT_RATES = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9])
@@ -16,6 +18,9 @@ _USUAL_WEIGHT = 2  # in guesses
 _FADING = 0.9  # of the record at each guess, so that drafting stops and starts with the text
 _EARLIER_ROWS, _EARLIER_TOKENS = 32, 1024  # replies kept, and the tokens of each
 _BREAK = -1  # between texts; like an image's slots, it is never drafted
+_MTP_HOPE, _MTP_HOPE_WEIGHT = 0.9, 3  # the hit rate that the head starts with: high, so that it gets a try
+_MTP_FADING = 0.97
+_SHORTEST_REST, _LONGEST_REST = 16, 512  # tokens
 
 
 class EarlierRows:
@@ -68,6 +73,42 @@ class Drafter:
             self._tries[length] = _FADING * self._tries[length] + 1
             if guessed != actual:
                 return
+
+
+class MtpRecord:
+    """How often the head is right in one reply. It rests where that is too seldom, for twice as long each time."""
+
+    def __init__(self) -> None:
+        self.rests_until = 0  # in tokens of the reply
+        self._hits = self._tries = 0.0
+        self._rest = _SHORTEST_REST
+
+    @property
+    def hit_rate(self) -> float:
+        return (self._hits + _MTP_HOPE_WEIGHT * _MTP_HOPE) / (self._tries + _MTP_HOPE_WEIGHT)
+
+    def score(self, hit: bool) -> None:
+        self._hits, self._tries = _MTP_FADING * self._hits + hit, _MTP_FADING * self._tries + 1
+        if self._hits > _SHORTEST_REST:  # a long run of use
+            self._rest = _SHORTEST_REST
+
+    def rest(self, now: int) -> None:
+        self.rests_until, self._rest = now + self._rest, min(2 * self._rest, _LONGEST_REST)
+        self._hits = self._tries = 0.0
+
+
+def worth_asking(rates: list[float], most: int, streams: int, row_cost: float, head_cost: float) -> tuple[int, int]:
+    """For how many of the replies with these hit rates, best first, the head should draft, and how many tokens.
+
+    One pass of the head serves them all. The costs are shares of a decoder's pass of one row.
+    """
+
+    def speed(choice: tuple[int, int]) -> float:
+        replies, count = choice
+        tokens = streams + sum(rate**ahead for rate in rates[:replies] for ahead in range(1, count + 1))
+        return tokens / (1 + (streams - 1 + replies * count) * row_cost + count * head_cost)
+
+    return max([(0, 0), *product(range(1, len(rates) + 1), range(1, most + 1))], key=speed)
 
 
 def _continuation(text: np.ndarray, count: int) -> tuple[list[int], int]:

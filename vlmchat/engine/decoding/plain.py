@@ -29,6 +29,7 @@ class PlainPath:
         self.decoder = decoder
         self.device, self.dtype = decoder.head.weight.device, decoder.head.dtype
         self.row_cost = _ROW_COST + decoder.layers[-1].down.ROW_COST
+        self.mtp = PlainPath(decoder.mtp) if decoder.mtp else None
 
     def upload(self, values: Any, dtype: torch.dtype = torch.int64) -> Tensor:
         return upload(torch.as_tensor(values, dtype=dtype), self.device)
@@ -55,12 +56,23 @@ class PlainPath:
 
         Several one-row spans may follow each other in one sequence, which gives the logits after each of its rows.
         """
-        last = self.upload([len(hidden) - 1]) if len(hidden) > len(spans) else None
-        positions = self.upload(np.concatenate([span.positions for span in spans]))
-        return self.decoder.forward(hidden, PlainPass(self.decoder, spans, positions), last, deep)
+        return self._forward(hidden, spans, deep, False)[0]
+
+    def forward_with_states(
+        self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """The logits, and every row's state after the final norm. Only for an MTP head, or a decoder that has one."""
+        return self._forward(hidden, spans, deep, True)
 
     def sample(self, logits: Tensor, draws: Sequence[Draw], history: History) -> Tensor:
         return sampling.sample(logits, draws, self._numbers(draws), self._masks(draws), history)
+
+    def _forward(
+        self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor], every_state: bool
+    ) -> tuple[Tensor, Tensor]:
+        last = self.upload([len(hidden) - 1]) if len(hidden) > len(spans) else None
+        positions = self.upload(np.concatenate([span.positions for span in spans]))
+        return self.decoder.forward(hidden, PlainPass(self.decoder, spans, positions), last, deep, every_state)
 
     def _masks(self, draws: Sequence[Draw]) -> Tensor | None:
         if all(draw.mask is None for draw in draws):

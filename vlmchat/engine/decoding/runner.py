@@ -17,6 +17,7 @@ from vlmchat.engine.cache.kv_cache import PrefixCache, Span, pages_for, writable
 from vlmchat.engine.cache.sequence import Sequence
 from vlmchat.engine.cache.snapshots import Snapshot, SnapshotCache, lengths_to_copy
 from vlmchat.engine.decoding.drafting import EarlierRows
+from vlmchat.engine.decoding.mtp import MtpRunner
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History
 
@@ -37,7 +38,7 @@ class Row:
 
     sequence: Sequence
     slot: int
-    token: int | None  # None for the slot's newest draw, which is on the device and need not have reached the host
+    token: int | Tensor | None  # None for the slot's newest draw. Like a tensor, it need not have reached the host
     drafted: bool = False  # a guess, so the sequence must be able to go back to before it
 
 
@@ -69,6 +70,7 @@ class Runner:
         self.prefixes, self.snapshots = PrefixCache(), SnapshotCache(snapshots)
         self.earlier_rows = EarlierRows()
         self.history = History(slots, self.spec.vocab, path.device)
+        self.mtp = MtpRunner(path) if path.mtp else None
 
     def resume(self, sequence: Sequence, plan: Plan) -> set[int]:
         """Start from the longest cached prefix. The last token is always run, for its logits.
@@ -77,7 +79,7 @@ class Runner:
         """
         keys, switch = sequence.keys, self.spec.rope.switch
         sequence.long = switch is not None and len(keys) > switch
-        sequence.length, sequence.pages = self.prefixes.match(keys[:-1], sequence.namespace)
+        sequence.length, sequence.pages, mtp = self.prefixes.match(keys[:-1], sequence.namespace)
         if not self.spec.delta:
             return set()
         shared = sequence.length
@@ -86,6 +88,10 @@ class Runner:
             (len(snapshot.keys), snapshot.state.clone()) if snapshot else (0, self.path.new_state())
         )
         sequence.pages = writable(sequence.pages, sequence.length)
+        if snapshot:
+            sequence.mtp = mtp.before(min(snapshot.unread, default=sequence.length - 1))
+            sequence.mtp.pages = writable(mtp.pages, len(sequence.mtp.read))
+            sequence.mtp.unread = dict(snapshot.unread)
         return lengths_to_copy(plan, sequence.length, shared)
 
     def prefill(
@@ -96,7 +102,7 @@ class Runner:
         chunk_size: Callable[[], ChunkSize],
         copy_at: Collection[int],
     ) -> Resumable:
-        """Run the tokens that are not cached, and give the logits after the last."""
+        """Run the tokens that are not cached, and give the logits after the last. Follow it with `keep_prompt`."""
         keys = sequence.keys
         waiting = [image for image in images if sum(image.slots[-1]) > sequence.length]
         encoded: list[tuple[PlacedImage, Tensor]] = []
@@ -110,12 +116,20 @@ class Runner:
             if end == len(keys) and 0 < self.path.exact_rows < end - start:
                 end -= 1  # asked again, the last token runs alone, and the reply must not differ by its rounding
             hidden, *deep = self._inputs(keys[start:end], start, encoded)
-            logits = self.path.forward(hidden, [self._advance(sequence, end - start, copy_at)], deep)
+            logits = self._run_chunk(sequence, hidden, self._advance(sequence, end - start, copy_at), deep)
             if end == len(keys):
                 return logits
             del hidden, deep
+            if self.mtp:
+                self.mtp.read_chunk(sequence)
             encoded = [(image, features) for image, features in encoded if sum(image.slots[-1]) > end]
             yield None
+
+    def keep_prompt(self, sequence: Sequence, background: bool) -> None:
+        """What is left of a prefill, which the first token need not wait for."""
+        if self.mtp:
+            self.mtp.read_chunk(sequence)
+        self.cache_prefix(sequence, background)
 
     def feed(self, sequence: Sequence, token: int) -> Tensor:
         """The logits after one more token."""
@@ -129,26 +143,34 @@ class Runner:
     def step(self, rows: list[Row]) -> Tensor:
         """Queue a pass that gives the logits after each row. A sequence may have several rows, in order."""
         ids = self.history.newest[self.path.upload([row.slot for row in rows])]
-        if any(row.token is not None for row in rows):
-            known = self.path.upload([-1 if row.token is None else row.token for row in rows])
+        if any(isinstance(row.token, int) for row in rows):
+            known = self.path.upload([row.token if isinstance(row.token, int) else -1 for row in rows])
             ids = torch.where(known < 0, ids, known)
+        for index, row in enumerate(rows):
+            if isinstance(row.token, Tensor):
+                ids[index].copy_(row.token)
         copied = [row.drafted for row in rows[1:]] + [False]
         spans = [
             self._advance(row.sequence, 1, [row.sequence.length + 1] * copy)
             for row, copy in zip(rows, copied, strict=True)
         ]
-        return self.path.forward(self.path.embed(ids), spans)
+        if not (self.mtp and any(row.sequence.mtp.listening for row in rows)):
+            return self.path.forward(self.path.embed(ids), spans)
+        logits, states = self.path.forward_with_states(self.path.embed(ids), spans)
+        self.mtp.note_rows([row.sequence for row in rows], spans, states)
+        return logits
 
     def sample(self, logits: Tensor, draws: list[Draw]) -> SampledTokens:
         return SampledTokens(self.path.sample(logits, draws, self.history), draws)
 
     def cache_prefix(self, sequence: Sequence, background: bool) -> None:
-        keys = sequence.keys
-        self.prefixes.store(keys[: sequence.length], sequence.pages, sequence.namespace, background)
+        keys, mtp = sequence.keys, sequence.mtp
+        self.prefixes.store(keys[: sequence.length], sequence.pages, sequence.namespace, background, mtp)
         for length, state in sorted(sequence.copies.items()):
             if length <= len(keys):
-                self.snapshots.store(Snapshot(keys[:length], state, sequence.namespace, background))
-        sequence.copies = {}
+                unread = mtp.at_copies.get(length) or (mtp.unread_before(length) if length - 1 in mtp.unread else {})
+                self.snapshots.store(Snapshot(keys[:length], state, sequence.namespace, background, unread))
+        sequence.copies, mtp.at_copies = {}, {}
 
     def at_switch(self, sequence: Sequence) -> bool:
         """Whether one more token crosses longrope's switch, after which every position must be computed again."""
@@ -166,6 +188,13 @@ class Runner:
         self.earlier_rows.clear()
         if release:
             release_memory()
+
+    def _run_chunk(self, sequence: Sequence, hidden: Tensor, span: Span, deep: list[Tensor]) -> Tensor:
+        if not (self.mtp and sequence.mtp.listening):
+            return self.path.forward(hidden, [span], deep)
+        logits, states = self.path.forward_with_states(hidden, [span], deep)
+        self.mtp.note_chunk(sequence, span, hidden, states)
+        return logits
 
     def _advance(self, sequence: Sequence, count: int, copy_at: Collection[int] = ()) -> Span:
         while len(sequence.pages) < pages_for(sequence.length + count):

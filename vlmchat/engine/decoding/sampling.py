@@ -67,6 +67,11 @@ class History:
     def start(self, slot: int, prompt_ids: Tensor) -> None:
         self.counts[slot].zero_().index_fill_(0, prompt_ids, 1)
 
+    def forget(self, slot: int, token: int, newest: int) -> None:
+        """Undo a draw."""
+        self.counts[slot, token].sub_(2)
+        self.newest[slot].fill_(newest)
+
 
 def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, masks: Tensor | None, history: History) -> Tensor:
     """One token a row, in transformers' order: mask, penalties, temperature, top-k, top-p. Never waits for the device.

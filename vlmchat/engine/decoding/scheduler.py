@@ -18,14 +18,15 @@ from torch import Tensor
 
 from vlmchat.core.errors import GenerationError, OutOfMemoryError
 from vlmchat.engine.cache.sequence import Sequence
-from vlmchat.engine.decoding.drafting import Drafter
+from vlmchat.engine.decoding.drafting import DRAFT_ROWS, Drafter, MtpRecord
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import ChunkSize, Runner, SampledTokens
 from vlmchat.engine.decoding.running import Running, Step, draft_rows, plan_step
-from vlmchat.engine.decoding.sampling import NOT_FINITE, Drawn
+from vlmchat.engine.decoding.sampling import NOT_FINITE, Draw, Drawn
 from vlmchat.engine.failures import explain, not_finite
 
 _MAX_BACKGROUND_WAIT_S = 10.0  # background work runs at least this often, however busy the chats are
+Sampled = tuple[list[Running], SampledTokens]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Scheduler:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._waiting: list[EngineRequest] = []
         self._running: list[Running] = []
-        self._in_flight: tuple[list[Running], SampledTokens] | None = None
+        self._in_flight: Sampled | None = None
         self._background_waiting_since: float | None = None  # when background work began to wait for chats
         self._open = True
         self._thread = threading.Thread(target=self._work, name="vlmchat-engine", daemon=True)
@@ -124,6 +125,7 @@ class Scheduler:
             if self.limits.speculation and (row_cost := self.runner.path.row_cost) < 1:
                 earlier = self.runner.earlier_rows.of(running.sequence.owner)
                 running.drafter = Drafter(earlier if request.priority == Priority.BACKGROUND else [], row_cost)
+                running.mtp = MtpRecord() if self.runner.mtp else None
             running.prefill = self._start_prefill(running)
             self._running.append(running)
 
@@ -143,17 +145,26 @@ class Scheduler:
         copy_at = self.runner.resume(sequence, request.plan)
         if not sequence.generated:
             request.cached_tokens = sequence.length
+        sequence.mtp.listen(self._wants_mtp(running))
         self._trim()
         logits = yield from self.runner.prefill(
             sequence, request.plan.images, request.pixels, lambda: self._chunk_size(running), copy_at
         )
-        self.runner.cache_prefix(sequence, request.priority != Priority.CHAT)
         if request.probe:
+            self.runner.keep_prompt(sequence, request.priority != Priority.CHAT)
             result = request.probe(self.runner, sequence, logits)
             self._finish(running, (yield from result) if isgenerator(result) else result)  # a long one gives way
             return
         running.prefill = None
         self._deliver([running], self.runner.first_token(sequence, logits, running.draw()))
+        if running in self._running:
+            self.runner.keep_prompt(sequence, request.priority != Priority.CHAT)
+
+    def _wants_mtp(self, running: Running) -> bool:
+        """The head reads a prompt only if it may get to draft: for this reply, or for one that was read ahead for."""
+        request = running.request
+        replies = request.priority == Priority.IDLE or (not request.probe and request.sampling.max_tokens > 2)
+        return running.mtp is not None and replies and len(self._running) + len(self._waiting) <= DRAFT_ROWS // 2
 
     def _chunk_size(self, running: Running) -> ChunkSize:
         chats = any(other.request.priority == Priority.CHAT and other is not running for other in self._running)
@@ -201,7 +212,7 @@ class Scheduler:
             return True
         if not batch:
             return False
-        step = plan_step(batch, self.limits.slots, self.runner.spec)
+        step = plan_step(batch, self.limits.slots, self.runner)
         logits = self.runner.step(step.rows)
         states = {running: running.sequence.take_back(len(rows)) for running, rows in step.drafts.items()}
         if previous and any(running.request.matcher for running in batch):
@@ -212,58 +223,79 @@ class Scheduler:
             self._deliver(*previous)
         if step.drafts or not self._in_flight[1].pending:
             previous, self._in_flight = self._in_flight, None
+            free = not any(running.request.matcher for running in step.drafts)
+            ahead = self._draw_ahead(step, logits) if step.drafts and free and previous[1].pending else []
             self._deliver(*previous)
-            self._check_drafts(step, logits, states)
+            self._check_drafts(step, logits, states, ahead)
         return True
 
     def _promises_a_draft(self, batch: list[Running]) -> bool:
-        """The first token of such a draft is the one in flight."""
+        """The first token of a copied draft is the one in flight."""
         drafting = (running for running in batch if draft_rows(running, batch, self.limits.slots) > 0)
-        return any(len(running.draft(2, len(batch))) > 1 for running in drafting)
+        return any(running.mtp_ready or len(running.draft(2, len(batch))) > 1 for running in drafting)
 
-    def _check_drafts(self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]]) -> None:
+    def _draw_ahead(self, step: Step, logits: Tensor) -> list[Sampled]:
+        """Queue the draws after each drafted token as if all were right, so that a GPU is waited for only once."""
+        ahead = []
+        for depth in range(max(map(len, step.drafts.values()))):
+            rows = [(running, rows[depth]) for running, rows in step.drafts.items() if depth < len(rows)]
+            ahead.append(self._sample(logits, rows, [running.later_draw(depth) for running, _ in rows]))
+        return ahead
+
+    def _check_drafts(
+        self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]], ahead: list[Sampled]
+    ) -> None:
         """Where the token just drawn is the drafted one, the logits after it are at hand, and the next is drawn.
 
         Every token is drawn exactly as it would be without drafts, from the same random numbers.
         """
-        drafts = step.drafts
-        while right := [
-            (running, rows[0])
-            for running, rows in drafts.items()
-            if rows and running in self._running and running.sequence.generated[-1] == step.rows[rows[0]].token
-        ]:
-            for running, _ in right:
-                running.sequence.keep(states[running].pop(0))
-            self._deliver(*self._sample(logits, right))
-            drafts = {running: drafts[running][1:] for running, _ in right}
+        right = list(step.drafts)
+        for depth in range(max(map(len, step.drafts.values()), default=0)):
+            right = [r for r in right if depth < len(step.drafts[r]) and r in self._running and step.check(r, depth)]
+            for running in right:
+                running.sequence.keep(states[running][depth])
+            if ahead:
+                self._settle(*ahead[depth], right)
+            elif right:
+                self._deliver(*self._sample(logits, [(running, step.drafts[running][depth]) for running in right]))
 
-    def _sample(self, logits: Tensor, rows: list[tuple[Running, int]]) -> tuple[list[Running], SampledTokens]:
+    def _settle(self, owners: list[Running], tokens: SampledTokens, right: list[Running]) -> None:
+        """Of the tokens that were drawn ahead, deliver those after a right draft, and undo the others."""
+        for running, drawn in zip(owners, tokens.wait(), strict=True):
+            if running in right:
+                self._accept_token(running, running.draw(), drawn)
+            elif running in self._running:
+                self.runner.history.forget(running.slot, drawn.token, running.sequence.generated[-1])
+
+    def _sample(self, logits: Tensor, rows: list[tuple[Running, int]], draws: list[Draw] | None = None) -> Sampled:
         owners, indices = [running for running, _ in rows], [index for _, index in rows]
         if len(indices) < len(logits):
             logits = logits[self.runner.path.upload(indices)]
-        return owners, self.runner.sample(logits, [running.draw() for running in owners])
+        return owners, self.runner.sample(logits, draws or [running.draw() for running in owners])
 
     def _deliver(self, owners: list[Running], tokens: SampledTokens) -> None:
         for running, draw, drawn in zip(owners, tokens.draws, tokens.wait(), strict=True):
-            if running not in self._running:
-                continue
-            if drawn.token == NOT_FINITE:
-                self._fail([running], not_finite(self.runner.path.dtype))
-                continue
-            request, sequence = running.request, running.sequence
-            sequence.generated.append(drawn.token)
-            if drawn.token in self._stop_ids:
-                self._finish(running, "stop", drawn)
-                continue
-            request.events.put(drawn)
-            if len(sequence.generated) == request.sampling.max_tokens:
-                self._finish(running, "length")
-                continue
-            if len(sequence.generated) == running.draws and self.runner.at_switch(sequence):
-                running.prefill = self._start_prefill(running)
-            if request.matcher and draw.forced is None:
-                with self._failing_on_error([running]):
-                    request.matcher.advance(drawn.token)
+            if running in self._running:
+                self._accept_token(running, draw, drawn)
+
+    def _accept_token(self, running: Running, draw: Draw, drawn: Drawn) -> None:
+        if drawn.token == NOT_FINITE:
+            self._fail([running], not_finite(self.runner.path.dtype))
+            return
+        request, sequence = running.request, running.sequence
+        sequence.generated.append(drawn.token)
+        if drawn.token in self._stop_ids:
+            self._finish(running, "stop", drawn)
+            return
+        request.events.put(drawn)
+        if len(sequence.generated) == request.sampling.max_tokens:
+            self._finish(running, "length")
+            return
+        if len(sequence.generated) == running.draws and self.runner.at_switch(sequence):
+            running.prefill = self._start_prefill(running)
+        if request.matcher and draw.forced is None:
+            with self._failing_on_error([running]):
+                request.matcher.advance(drawn.token)
 
     def _finish(self, running: Running, result: Any, stop_token: Drawn | None = None) -> None:
         running.request.events.put(End(result, stop_token))

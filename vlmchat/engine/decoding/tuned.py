@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.cache.kv_cache import Span, pages_for
+from vlmchat.engine.decoding.drafting import DRAFT_ROWS
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.decoding.tuned_pass import TunedPass
@@ -26,6 +27,7 @@ _DRAFT_ROWS = (4, 8)
 _EXTEND_ROWS = (8, 16, 32, int4.MAX_ROWS)
 _PER_ROW = 6  # numbers that describe a row: its length, four positions, and a spare that keeps them aligned
 _Array = TypeVar("_Array", np.ndarray, Tensor)
+_Capture = tuple[Any, torch.cuda.Stream]  # the graphs' memory pool, and the stream that they are captured on
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,12 @@ class _Graph:
     hidden: Tensor
     description: Tensor
     logits: Tensor
+    states: Tensor
 
 
 class TunedPath(PlainPath):
-    def __init__(self, decoder: Decoder, context: int, slots: int) -> None:
+    def __init__(self, decoder: Decoder, context: int, slots: int, capture: _Capture | None = None) -> None:
+        """An MTP head's path is given its decoder's `capture`, so that their graphs share working memory."""
         super().__init__(decoder)
         self.card = Card.of(self.device)
         self._anchor = torch.zeros(16, dtype=self.dtype, device=self.device)
@@ -54,13 +58,23 @@ class TunedPath(PlainPath):
         self._shapes += [_Shape(rows, 1, False) for rows in _EXTEND_ROWS]
         self.graphs: dict[_Shape, _Graph] = {}
         if self.device.type == "cuda":
-            self._warm_up()
+            capture = capture or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
+            self._warm_up(*capture)
+        if decoder.mtp:
+            self.mtp = TunedPath(decoder.mtp, context, DRAFT_ROWS, capture)
 
     def embed(self, ids: Tensor) -> Tensor:
         return pointwise.embed(ids, self.decoder.embedding)
 
-    def forward(self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor] = ()) -> Tensor:
-        """A graph's logits are overwritten by the next pass, so they are copied."""
+    def sample(self, logits: Tensor, draws: Sequence[Draw], history: History) -> Tensor:
+        if max(draw.candidates(logits.shape[1]) for draw in draws) > sampler.MAX_CANDIDATES:
+            return super().sample(logits, draws, history)
+        return sampler.sample(logits, draws, self._numbers(draws), self._masks(draws), history)
+
+    def _forward(
+        self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor], every_state: bool
+    ) -> tuple[Tensor, Tensor]:
+        """A graph's results are overwritten by the next pass, so those that were asked for are copied."""
         rows, shape = len(hidden), self._shape_for(len(hidden), spans)
         description = self._describe(spans, shape)
         if shape in self.graphs and not deep:
@@ -68,15 +82,11 @@ class TunedPath(PlainPath):
             graph.description.copy_(description.pin_memory(), non_blocking=True)
             graph.hidden[:rows] = hidden
             graph.graph.replay()
-            return graph.logits[: len(spans)].clone()
+            return graph.logits[: len(spans)].clone(), graph.states[:rows].clone() if every_state else graph.states
         if shape.rows > rows:
             hidden, *deep = (functional.pad(x, (0, 0, 0, shape.rows - rows)) for x in (hidden, *deep))
-        return self._run(hidden, self.upload(description), shape, deep)[: len(spans)]
-
-    def sample(self, logits: Tensor, draws: Sequence[Draw], history: History) -> Tensor:
-        if max(draw.candidates(logits.shape[1]) for draw in draws) > sampler.MAX_CANDIDATES:
-            return super().sample(logits, draws, history)
-        return sampler.sample(logits, draws, self._numbers(draws), self._masks(draws), history)
+        logits, states = self._run(hidden, self.upload(description), shape, every_state, deep)
+        return logits[: len(spans)], states[:rows]
 
     def _shape_for(self, rows: int, spans: Sequence[Span]) -> _Shape:
         """Drafted rows of one sequence share a page table, so that its keys and values are read once."""
@@ -132,31 +142,32 @@ class TunedPath(PlainPath):
         pages = values[table : table + shape.sequences * self._table_width].reshape(shape.sequences, -1)
         return values[:rows], positions, values[table - 1 : table], pages
 
-    def _run(self, hidden: Tensor, description: Tensor, shape: _Shape, deep: Sequence[Tensor] = ()) -> Tensor:
+    def _run(
+        self, hidden: Tensor, description: Tensor, shape: _Shape, every_state: bool, deep: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, Tensor]:
         lengths, positions, last, table = self._fields(description, shape)
         runs = delta.Runs(self._anchor.view(torch.float32), self._runs(description, shape), shape.sequences)
         ops = TunedPass(self.decoder, self.card, attention.Paging(self._anchor, table, lengths), runs, positions)
-        return self.decoder.forward(hidden, ops, None if shape.every_row else last, deep)
+        return self.decoder.forward(hidden, ops, None if shape.every_row else last, deep, every_state)
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, pool: Any, stream: torch.cuda.Stream) -> None:
         """Compile every kernel and capture every graph. Rows of length 0 touch no page."""
-        spec = self.decoder.spec
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        spec, every_state = self.decoder.spec, self.decoder.mtp is not None
         for shape in [_Shape(2 * int4.MAX_ROWS, 1, False), *reversed(self._shapes)]:
-            hidden = self.embed(self.upload([0] * shape.rows))
+            hidden = self.embed(self.upload([0] * shape.rows)).repeat(1, self.decoder.input_width // spec.hidden)
             description = self.upload(np.zeros(self._size(shape)))
-            logits = self._run(hidden, description, shape)
+            logits, _ = self._run(hidden, description, shape, every_state)
             if shape in self._shapes:
                 graph = torch.cuda.CUDAGraph()
                 stream.wait_stream(torch.cuda.current_stream())
                 with torch.cuda.stream(stream):
                     graph.capture_begin(pool, capture_error_mode="thread_local")
                     try:
-                        captured = self._run(hidden, description, shape)
+                        captured = self._run(hidden, description, shape, every_state)
                     finally:
                         graph.capture_end()
                 graph.replay()
-                self.graphs[shape] = _Graph(graph, hidden, description, captured)
+                self.graphs[shape] = _Graph(graph, hidden, description, *captured)
         history = History(1, spec.vocab, self.device)
         masks = None, np.full(-(-spec.vocab // 32), -1, np.int32)
         for options, mask in product((Sampling(), Sampling(temperature=1, repetition_penalty=2)), masks):

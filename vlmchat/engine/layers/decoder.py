@@ -102,12 +102,41 @@ class Decoder:
     layers: tuple[Layer, ...]
     norm: Tensor
     head: Dense  # may have rows of padding after the vocabulary
+    mtp: MtpHead | None = None
+
+    @property
+    def input_width(self) -> int:
+        return self.spec.hidden
+
+    @property
+    def weight_bytes(self) -> float:
+        """Roughly what a decode step reads."""
+        linears = [each for layer in self.layers for each in (layer.qkv, layer.out, layer.gate_up, layer.down)]
+        return sum(map(_bytes, (*linears, self.head)))
 
     def forward(
-        self, hidden: Tensor, ops: ForwardPass[Input, Output], last: Tensor | None = None, deep: Sequence[Tensor] = ()
+        self,
+        hidden: Tensor,
+        ops: ForwardPass[Input, Output],
+        last: Tensor | None = None,
+        deep: Sequence[Tensor] = (),
+        every_state: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """Logits of every row, or of the rows `last`, and the states after the final norm of those rows or of all.
+
+        DeepStack's `deep[k]` is added after layer k.
+        """
+        states = self._states(hidden.to(torch.float32, copy=True), None, ops, None if every_state else last, deep)
+        return self._logits(states[last] if every_state and last is not None else states, ops), states
+
+    def _states(
+        self,
+        residual: Tensor,
+        delta: Output | None,
+        ops: ForwardPass[Input, Output],
+        last: Tensor | None,
+        deep: Sequence[Tensor] = (),
     ) -> Tensor:
-        """Logits of every row, or of the rows `last`. DeepStack's `deep[k]` is added after layer k."""
-        residual, delta = hidden.to(torch.float32, copy=True), None
         attending, recurring = count(), count()
         for index, layer in enumerate(self.layers):
             x = ops.add_norm(residual, delta, layer.attention_norm)
@@ -119,4 +148,46 @@ class Decoder:
             delta = ops.linear(ops.gated(x, layer.gate_up), layer.down)
             if index < len(deep):
                 residual += deep[index][rows]
-        return ops.logits(ops.whole(ops.add_norm(residual, delta, self.norm)), self.head)[:, : self.spec.vocab]
+        return ops.whole(ops.add_norm(residual, delta, self.norm))
+
+    def _logits(self, states: Tensor, ops: ForwardPass[Input, Output]) -> Tensor:
+        return ops.logits(states, self.head)[:, : self.spec.vocab]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MtpHead(Decoder):
+    """A multi-token prediction head: one more layer, which shares the decoder's embedding and output head.
+
+    A row's input is a token's embedding, then the final state that the token was drawn from. Its logits are a guess
+    at the token after that.
+    """
+
+    norms: Sequence[Tensor]  # of the input's halves
+    join: Linear
+
+    @property
+    def input_width(self) -> int:
+        return 2 * self.spec.hidden
+
+    @property
+    def weight_bytes(self) -> float:
+        return super().weight_bytes + _bytes(self.join)
+
+    def forward(
+        self,
+        hidden: Tensor,
+        ops: ForwardPass[Input, Output],
+        last: Tensor | None = None,
+        deep: Sequence[Tensor] = (),
+        every_state: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """With `last`, the rows are only read into the cache, and there are no logits."""
+        halves = (x.to(torch.float32, copy=True, memory_format=torch.contiguous_format) for x in hidden.chunk(2, 1))
+        normed = (ops.whole(ops.add_norm(x, None, norm)) for x, norm in zip(halves, self.norms, strict=True))
+        joined = ops.linear(torch.cat(list(normed), 1), self.join)
+        states = self._states(hidden.new_zeros(len(hidden), self.spec.hidden, dtype=torch.float32), joined, ops, last)
+        return self._logits(states, ops) if last is None else states[:0], states
+
+
+def _bytes(linear: Linear) -> float:
+    return linear.in_features * linear.out_features * (linear.weight.itemsize if isinstance(linear, Dense) else 0.55)

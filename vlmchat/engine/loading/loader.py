@@ -47,7 +47,7 @@ def load_decoder(
     for index in range(spec.layers):
         layers.append(load_layer(spec, names, weights, where, index))
         on_layer(index)
-    norm = _vector(weights, f"{names.norm}.weight", spec.hidden, where) + names.norm_offset
+    norm = load_vector(weights, f"{names.norm}.weight", spec.hidden, where) + names.norm_offset
     return Decoder(spec, Rope(spec.rope, where.device), embedding, tuple(layers), norm, head_layer)
 
 
@@ -55,7 +55,7 @@ def load_layer(spec: DecoderSpec, names: DecoderNames, weights: Weights, where: 
     prefix = names.layer.format(index)
 
     def norm(module: str, size: int) -> Tensor:
-        return _vector(weights, f"{prefix}{module}.weight", size, where) + names.norm_offset
+        return load_vector(weights, f"{prefix}{module}.weight", size, where) + names.norm_offset
 
     q_norm = k_norm = delta = None
     if spec.delta and spec.recurs(index):
@@ -63,7 +63,7 @@ def load_layer(spec: DecoderSpec, names: DecoderNames, weights: Weights, where: 
     elif spec.qk_norm:
         order = head_order(spec).to(where.device)
         q_norm, k_norm = (norm(module, spec.head_dim)[order] for module in (names.q_norm, names.k_norm))
-    qkv, out, gate_up, down = (_matrix(each, prefix, weights, where) for each in matrices(spec, names, index))
+    qkv, out, gate_up, down = (load_matrix(each, prefix, weights, where) for each in matrices(spec, names, index))
     before, between = norm(names.attention_norm, spec.hidden), norm(names.mlp_norm, spec.hidden)
     return Layer(before, qkv, q_norm, k_norm, out, between, gate_up, down, delta)
 
@@ -71,17 +71,17 @@ def load_layer(spec: DecoderSpec, names: DecoderNames, weights: Weights, where: 
 def _delta_net(spec: DeltaSpec, hidden: int, prefix: str, weights: Weights, where: Placement) -> DeltaNet:
     convolution = weights.tensor(f"{prefix}conv1d.weight", (spec.channels, 1, CONVOLUTION))
     return DeltaNet(
-        rates=_matrix(
+        rates=load_matrix(
             Matrix(dict.fromkeys(RATES, spec.value_heads), hidden), prefix, weights, replace(where, nf4=False)
         ),
         convolution=convolution[:, 0].T.float().contiguous().to(where.device),
-        decay=-_vector(weights, f"{prefix}A_log", spec.value_heads, where).exp(),
-        decay_bias=_vector(weights, f"{prefix}dt_bias", spec.value_heads, where),
-        norm=_vector(weights, f"{prefix}norm.weight", spec.value_dim, where),
+        decay=-load_vector(weights, f"{prefix}A_log", spec.value_heads, where).exp(),
+        decay_bias=load_vector(weights, f"{prefix}dt_bias", spec.value_heads, where),
+        norm=load_vector(weights, f"{prefix}norm.weight", spec.value_dim, where),
     )
 
 
-def _matrix(matrix: Matrix, prefix: str, weights: Weights, where: Placement) -> Linear:
+def load_matrix(matrix: Matrix, prefix: str, weights: Weights, where: Placement) -> Linear:
     parts = [
         weights.linear(prefix + module, outputs, matrix.inputs, matrix.bias, where.staging)
         for module, outputs in matrix.modules.items()
@@ -151,7 +151,7 @@ def _place_embedding(embedding: Tensor, where: Placement) -> Tensor:
     return embedding.pin_memory() if where.tuned and not where.deferred else embedding.to(where.device)
 
 
-def _vector(weights: Weights, name: str, size: int, where: Placement) -> Tensor:
+def load_vector(weights: Weights, name: str, size: int, where: Placement) -> Tensor:
     return weights.tensor(name, (size,)).float().to(where.device)
 
 
@@ -159,14 +159,17 @@ def decoder_tensors(spec: DecoderSpec, names: DecoderNames, weights: Weights) ->
     """Every tensor that `load_decoder` will ask for."""
     needed = [f"{names.embed}.weight", f"{names.norm}.weight"]
     needed += [] if spec.tied else weights.linear_names(names.head, False)
-    for index in range(spec.layers):
-        prefix, norms = names.layer.format(index), [names.attention_norm, names.mlp_norm]
-        if spec.recurs(index):
-            needed += [prefix + names.delta + name for name in ("conv1d.weight", "A_log", "dt_bias", "norm.weight")]
-            needed += [name for module in RATES for name in weights.linear_names(prefix + names.delta + module)]
-        elif spec.qk_norm:
-            norms += [names.q_norm, names.k_norm]
-        needed += [f"{prefix}{norm}.weight" for norm in norms]
-        for matrix in matrices(spec, names, index):
-            needed += [name for module in matrix.modules for name in weights.linear_names(prefix + module, matrix.bias)]
+    return needed + [name for index in range(spec.layers) for name in layer_tensors(spec, names, weights, index)]
+
+
+def layer_tensors(spec: DecoderSpec, names: DecoderNames, weights: Weights, index: int) -> list[str]:
+    prefix, norms, needed = names.layer.format(index), [names.attention_norm, names.mlp_norm], []
+    if spec.recurs(index):
+        needed += [prefix + names.delta + name for name in ("conv1d.weight", "A_log", "dt_bias", "norm.weight")]
+        needed += [name for module in RATES for name in weights.linear_names(prefix + names.delta + module)]
+    elif spec.qk_norm:
+        norms += [names.q_norm, names.k_norm]
+    needed += [f"{prefix}{norm}.weight" for norm in norms]
+    for matrix in matrices(spec, names, index):
+        needed += [name for module in matrix.modules for name in weights.linear_names(prefix + module, matrix.bias)]
     return needed

@@ -126,7 +126,7 @@ class Weights:
         """Refuse the checkpoint if any of these is absent, naming every one that is."""
         if missing := [name for name in names if name not in self.names]:
             raise LoadError(
-                f"The checkpoint in {self.folder} is missing {_listing(missing)}. The model would answer wrongly "
+                f"The checkpoint in {self.folder} is missing {listing(missing)}. The model would answer wrongly "
                 "without them. Download it again, or use a complete release."
             )
 
@@ -146,7 +146,7 @@ class Weights:
             self._last.release()
         if self._unused:
             raise LoadError(
-                f"The checkpoint in {self.folder} has {_listing(self._unused, 'unexpected ')}. The model may differ "
+                f"The checkpoint in {self.folder} has {listing(self._unused, 'unexpected ')}. The model may differ "
                 "from what config.json describes. Merge any adapter into the weights, or try --backend generic."
             )
 
@@ -165,7 +165,7 @@ class Weights:
         return shard.read(name)
 
 
-def _listing(names: Iterable[str], adjective: str = "") -> str:
+def listing(names: Iterable[str], adjective: str = "") -> str:
     """A count and all the names. Many that differ only in their layer are written once, as a.{0,1,2,3}.b."""
     distinct = sorted(set(names))
     kinds: dict[str, list[str]] = {}

@@ -11,7 +11,7 @@ from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.config import Config, NotNativeError
 from vlmchat.models.families.decoders import name_decoder, read_decoder
 from vlmchat.models.families.qwen_vl import QwenVL, with_axes
-from vlmchat.models.families.spec import CONVOLUTION, DecoderNames, DecoderSpec, DeltaSpec
+from vlmchat.models.families.spec import CONVOLUTION, DecoderNames, DecoderSpec, DeltaSpec, MtpNames
 from vlmchat.models.families.thoughts import ThoughtFormat, chat_template
 from vlmchat.models.families.tool_calls.qwen_xml import XmlCalls
 
@@ -26,6 +26,7 @@ _TEXT = {
     "max_position_embeddings": 32768,
     "partial_rotary_factor": 0.25,
 }
+_MTP = MtpNames("mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.fc", "mtp.layers.{}.", "mtp.norm")
 _KEEPS_THOUGHTS = "preserve_thinking is undefined"  # in the template of 3.8
 _JSON_ARGUMENTS = "string if args_value is string"  # from 3.6 on; 3.5 writes True, False and None as Python does
 
@@ -59,7 +60,7 @@ class Qwen3_5(QwenVL):
 
     def decoder_names(self, present: Collection[str]) -> DecoderNames:
         names = name_decoder("qwen3_5", present, ("model.language_model.", "model."), ("",))
-        return replace(names, norm_offset=1.0, unused=("mtp.",))
+        return replace(names, norm_offset=1.0, unused=("mtp.",), mtp=_MTP)
 
 
 def _delta(language: Config, layers: int) -> DeltaSpec | None:

@@ -76,6 +76,17 @@ class DecoderSpec:
 
 
 @dataclass(frozen=True)
+class MtpNames:
+    """The modules of a multi-token prediction head. Its one layer's are named as the decoder's are."""
+
+    embedding_norm: str
+    state_norm: str
+    join: str
+    layer: str
+    norm: str
+
+
+@dataclass(frozen=True)
 class DecoderNames:
     """Module names on disk, without `.weight`. Those after `layer` follow `layer.format(index)`."""
 
@@ -95,6 +106,7 @@ class DecoderNames:
     delta: str = "linear_attn."
     norm_offset: float = 0.0  # a norm multiplies by this plus its stored weight
     unused: tuple[str, ...] = ()  # prefixes of tensors that play no part in the logits
+    mtp: MtpNames | None = None
 
 
 @dataclass(frozen=True)
