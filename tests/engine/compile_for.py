@@ -18,6 +18,7 @@ from tests.engine import random_decoder
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.decoding.tuned import TunedPath
+from vlmchat.engine.kernels import int8
 from vlmchat.engine.kernels.card import Card
 from vlmchat.models.families.spec import DeltaSpec
 
@@ -35,12 +36,13 @@ def compile_for(capability, decoder):
     def compile_only(function, *args, grid, warmup, **options):
         kernel = launch(function, *args, grid=grid, warmup=True, **options)
         kernels[kernel.hash] = kernel
+        return kernel
 
     triton.runtime.driver.set_active(AbsentGpu(capability))
     path = TunedPath(decoder, 1024, 1)
     path.card = Card(capability, 48)
-    with patch.object(JITFunction, "run", compile_only):
-        logits = random_decoder.run(path, [(65, 64)])
+    with patch.object(JITFunction, "run", compile_only), patch.object(int8, "LEAST_WORK", 65 * 4096**2):
+        logits = random_decoder.run(path, [(65, 64, 8)])
         path.sample(logits[:1], [Draw(0, Sampling(), 0.5)], History(1, decoder.spec.vocab, path.device))
     return [[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]
 

@@ -97,7 +97,7 @@ def test_on_windows_a_failed_trial_leaves_bitsandbytes_kernel(monkeypatch, fault
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_on_windows_the_whole_tuned_path_is_tried_too(tmp_path, monkeypatch, sign):
+def test_the_whole_tuned_path_is_tried_at_load(tmp_path, monkeypatch, sign):
     class Tuned(PlainPath):
         def __init__(self, decoder, *_):
             super().__init__(decoder)
@@ -108,7 +108,6 @@ def test_on_windows_the_whole_tuned_path_is_tried_too(tmp_path, monkeypatch, sig
     monkeypatch.setattr(pytest.importorskip("vlmchat.engine.decoding.tuned"), "TunedPath", Tuned)
     tiny_checkpoint("smolvlm", tmp_path)
     with served(tmp_path, device="cpu", dtype="float32", kernels="plain") as model:
-        monkeypatch.setattr(numerics, "triton_is_on_trial", lambda: True)
         engine = model.backend.engine
         engine.why_plain = ""
         assert (engine._tuned_path() is None) == ("200% off" in engine.why_plain) == (sign < 0)

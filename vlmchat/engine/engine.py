@@ -187,8 +187,8 @@ class Engine:
             from vlmchat.engine.decoding.tuned import TunedPath
 
             path = TunedPath(self.decoder, self.context, self.slots)
-            on_trial = numerics.triton_is_on_trial() or self.decoder.spec.delta  # neither has been run on a card
-            if not on_trial or (off := error_against_plain(path)) <= numerics.KERNEL_TOLERANCE:
+            # The kernels hold PTX of our own, and have run on few of the cards and releases of Triton that they meet.
+            if (off := error_against_plain(path)) <= numerics.KERNEL_TOLERANCE:
                 return path
             self.why_plain = f"the tuned kernels failed their trial (their logits were {off:.0%} off)"
             return None

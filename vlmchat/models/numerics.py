@@ -41,7 +41,7 @@ def why_plain(machine: Machine, settings: Settings) -> str:
 
 
 def triton_is_on_trial() -> bool:
-    """Windows has a port of Triton, which the kernels have not been run on. It is checked at every load."""
+    """Windows has a port of Triton, which the kernels have not been run on. It is checked before the weights load."""
     return sys.platform == "win32"
 
 

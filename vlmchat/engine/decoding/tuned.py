@@ -21,6 +21,7 @@ from vlmchat.engine.decoding.tuned_pass import TunedPass
 from vlmchat.engine.kernels import attention, delta, int4, pointwise, sampler
 from vlmchat.engine.kernels.card import Card
 from vlmchat.engine.layers.decoder import Decoder
+from vlmchat.models.memory import GPU_CHUNK
 
 _DECODE_ROWS = (1, 2, 4, 8, 16, 32)
 _DRAFT_ROWS = (4, 8)
@@ -59,7 +60,7 @@ class TunedPath(PlainPath):
         self.graphs: dict[_Shape, _Graph] = {}
         if self.device.type == "cuda":
             capture = capture or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
-            self._warm_up(*capture)
+            self._warm_up(min(context, GPU_CHUNK), *capture)
         if decoder.mtp:
             self.mtp = TunedPath(decoder.mtp, context, DRAFT_ROWS, capture)
 
@@ -150,10 +151,11 @@ class TunedPath(PlainPath):
         ops = TunedPass(self.decoder, self.card, attention.Paging(self._anchor, table, lengths), runs, positions)
         return self.decoder.forward(hidden, ops, None if shape.every_row else last, deep, every_state)
 
-    def _warm_up(self, pool: Any, stream: torch.cuda.Stream) -> None:
+    def _warm_up(self, chunk: int, pool: Any, stream: torch.cuda.Stream) -> None:
         """Compile every kernel and capture every graph. Rows of length 0 touch no page."""
         spec, every_state = self.decoder.spec, self.decoder.mtp is not None
-        for shape in [_Shape(2 * int4.MAX_ROWS, 1, False), *reversed(self._shapes)]:
+        long = (_Shape(rows, 1, False) for rows in (chunk, 2 * int4.MAX_ROWS))  # in 8 bits, and in 16
+        for shape in [*long, *reversed(self._shapes)]:
             hidden = self.embed(self.upload([0] * shape.rows)).repeat(1, self.decoder.input_width // spec.hidden)
             description = self.upload(np.zeros(self._size(shape)))
             logits, _ = self._run(hidden, description, shape, every_state)

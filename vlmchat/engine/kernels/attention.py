@@ -18,6 +18,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vlmchat.engine.cache.kv_cache import PAGE
+from vlmchat.engine.kernels import ptx
 from vlmchat.engine.kernels.card import Card, await_inputs, launch_next, load_sum
 from vlmchat.engine.layers.decoder import Layer
 from vlmchat.models.families.spec import DecoderSpec
@@ -115,6 +116,10 @@ def _attend(
     first, end = split * share, tl.minimum(split * share + share, blocks)
     table_ptr += tile * table_stride
     keys_ptr = anchor_ptr + (layer * 2 * kv_heads + kv_head) * page * dim
+    if overlap and levels_ptr is not None:  # the first keys and values; asking for more was slower
+        start, kind = first * block_keys, tl.arange(0, 128)
+        offset = tl.load(table_ptr + start // page, first < end, other=0) * 16 + start % page * dim
+        ptx.prefetch(keys_ptr + offset + kind * kv_heads * page * dim, (first < end) & (kind < 2), block_keys * dim * 2)
     await_inputs(overlap)
     launch_next(overlap)
     mask = real[:, None] & (d < dim)[None, :]
@@ -172,7 +177,7 @@ def attend(card: Card, spec: DecoderSpec, q: Tensor, index: int, paging: Paging,
     rows, group = len(q), spec.heads // spec.kv_heads
     one_each = rows == len(paging.table)
     queries = triton.next_power_of_2(max(16, group, 0 if one_each else min(rows * group, 64)))
-    stages = 7 if one_each and card.large_shared_memory else 5  # half of the pipeline stages go to page lookups
+    stages = 7 if queries < 64 and card.large_shared_memory else 5  # half of the pipeline stages go to page lookups
     tokens = 1 if one_each else queries // group
     tiles = triton.cdiv(rows, tokens)
     splits = min(max(2 * card.processors // (tiles * spec.kv_heads), 1), _MAX_SPLITS) if split else 1

@@ -29,9 +29,24 @@ class Card:
         return self.capability in (80, 90, 100, 103)
 
     @property
-    def launch(self) -> dict[str, Any]:
+    def shared_memory(self) -> int:
+        """Bytes that a program may take, and still leave as many for the next kernel's where they overlap."""
+        whole = (164 if self.capability == 80 else 228) if self.large_shared_memory else 100
+        return (whole // (2 if self.overlaps else 1) - 1) * 1024
+
+    @property
+    def fast_bytes(self) -> bool:
+        """Whether products of 8-bit integers are worth their rounding. Data-centre Blackwell is made for floats."""
+        return not 100 <= self.capability < 120
+
+    @property
+    def overlaps(self) -> bool:
         """From sm_90 on, a kernel may start while the one before it runs, and wait for it in `await_inputs`."""
-        return {"overlap": True, "launch_pdl": True} if self.capability >= 90 else {"overlap": False}
+        return self.capability >= 90
+
+    @property
+    def launch(self) -> dict[str, Any]:
+        return {"overlap": self.overlaps, "launch_pdl": self.overlaps}
 
 
 @triton.jit

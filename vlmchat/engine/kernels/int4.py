@@ -1,7 +1,7 @@
-"""Products with 4-bit weights: fused for a few rows, and unpacked for cuBLAS when there are many.
+"""Products with 4-bit weights: fused for up to 64 rows, and unpacked for cuBLAS when there are more.
 
-In the fused kernel the weights are the tensor cores' left operand, so one row of input is padded to 8 and not to 16
-or 64. Nibbles become 16-bit floats in registers, two an instruction, and each group is scaled after its product.
+In the fused kernel the weights are the tensor cores' left operand, so the input's rows are padded to 16 and
+not to 64. Nibbles become 16-bit floats in registers, two an instruction, and each group is scaled after its product.
 """
 
 from __future__ import annotations
@@ -15,11 +15,10 @@ from vlmchat.engine.kernels.card import Card, await_inputs, launch_next
 from vlmchat.engine.layers.linear import Int4
 
 MAX_ROWS = 64
-_FEWEST_ROWS = 16 if triton.__version__.startswith("3.4.") else 8  # the smallest size that `tl.dot` accepts
 
 
 @triton.jit
-def _steps(words, zero, shift: tl.constexpr, dtype: tl.constexpr, on_gpu: tl.constexpr):
+def steps_from_zero(words, zero, shift: tl.constexpr, dtype: tl.constexpr, on_gpu: tl.constexpr):
     """nibble - zero, exactly. Put in the low bits of 128 in bfloat16, or 1024 in float16, a nibble is added to it."""
     base: tl.constexpr = 128 if dtype == tl.bfloat16 else 1024
     bits: tl.constexpr = 0x4300 if dtype == tl.bfloat16 else 0x6400
@@ -34,9 +33,8 @@ def _steps(words, zero, shift: tl.constexpr, dtype: tl.constexpr, on_gpu: tl.con
 
 
 @triton.jit
-def _group(pointers):
-    """A column of scales and one of zeros. Read as one word, they are wide enough to be fetched ahead."""
-    both = tl.load(pointers)[:, None]
+def scale_and_zero(both):
+    """Read as one word, they are wide enough to be fetched ahead."""
     scale, zero = both.to(tl.int16).to(tl.float16, bitcast=True), (both >> 16).to(tl.int16).to(tl.float16, bitcast=True)
     return scale.to(tl.float32), zero.to(tl.float32)
 
@@ -60,11 +58,13 @@ def _multiply(
         words = tl.load(words_ptr + tile * 4096)
         for j in tl.static_range(4):
             if j * 32 % group_size == 0:
-                scale, zero = _group(groups_ptr + (tile * groups + j * 32 // group_size) * 128)
+                scale, zero = scale_and_zero(
+                    tl.load(groups_ptr + (tile * groups + j * 32 // group_size) * 128)[:, None]
+                )
                 partial = tl.zeros((128, block_rows), tl.float32)
             k = tile * 128 + j * 32
             x = tl.load(x_ptr + k, (m[None, :] < rows) & (k < inputs) if ragged else m[None, :] < rows, other=0.0)
-            partial = tl.dot(_steps(words, zero, 4 * j, x.dtype, on_gpu), x, partial)
+            partial = tl.dot(steps_from_zero(words, zero, 4 * j, x.dtype, on_gpu), x, partial)
             if (j + 1) * 32 % group_size == 0:
                 total += partial * scale
     launch_next(overlap)
@@ -88,7 +88,8 @@ def _unpack(words_ptr, groups_ptr, out_ptr, outputs, inputs, group_size: tl.cons
     words = tl.load(words_ptr + tile * 4096 + n[:, None] * 32 + c[None, :])
     row = (tl.program_id(1) * 128 + n)[:, None]
     for j in tl.static_range(4):
-        scale, zero = _group(groups_ptr + (tile * (128 // group_size) + j * 32 // group_size) * 128 + n)
+        group = tile * (128 // group_size) + j * 32 // group_size
+        scale, zero = scale_and_zero(tl.load(groups_ptr + group * 128 + n)[:, None])
         weight = (((words >> 4 * j) & 15).to(tl.float32) - zero) * scale
         column = (tl.program_id(0) * 128 + j * 32 + c)[None, :]
         tl.store(out_ptr + row * inputs + column, weight, (row < outputs) & (column < inputs))
@@ -109,7 +110,7 @@ def multiply(card: Card, x: Tensor, linear: Int4, gated: bool = False) -> Tensor
     _multiply[strips, parts](
         x, linear.words, linear.groups.view(torch.int32), linear.bias, out,
         rows, linear.out_features, linear.in_features, in_tiles, share,
-        linear.group_size, linear.in_features % 128 > 0, max(_FEWEST_ROWS, triton.next_power_of_2(rows)), gated,
+        linear.group_size, linear.in_features % 128 > 0, max(16, triton.next_power_of_2(rows)), gated,
         on_gpu=card.capability > 0, **tuning, **card.launch,
     )  # fmt: skip
     return out

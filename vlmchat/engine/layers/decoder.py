@@ -139,7 +139,7 @@ class Decoder:
     ) -> Tensor:
         attending, recurring = count(), count()
         for index, layer in enumerate(self.layers):
-            x = ops.add_norm(residual, delta, layer.attention_norm)
+            x, delta = ops.add_norm(residual, delta, layer.attention_norm), None
             mixed = mix(ops, x, layer, next(recurring if layer.delta else attending))
             rows = last if last is not None and index == len(self.layers) - 1 else slice(None)
             mixed, residual = mixed[rows], residual[rows]
