@@ -23,11 +23,10 @@ from benchmarks.shapes import SHAPES, Shape, write_description
 
 Tensors = Iterator[tuple[str, Tensor]]
 
-GROUP = 128
 SHARD_BYTES = 2 * 10**9
 BRANCH = 0.25  # what a layer's attention or MLP adds to a residual stream of size 1
 LOGITS = 2.0  # their standard deviation
-AWQ = {"quant_method": "awq", "version": "gemm", "bits": 4, "group_size": GROUP, "zero_point": True}
+AWQ = {"quant_method": "awq", "version": "gemm", "bits": 4, "zero_point": True}
 
 
 def write_random(
@@ -36,8 +35,8 @@ def write_random(
     """Write one of `SHAPES`. `layers` cuts the decoder short, and the tower where the config gives its depth."""
     folder, model = Path(folder), SHAPES[shape]
     folder.mkdir(parents=True, exist_ok=True)
-    write_description(model, folder, AWQ if awq else None, layers)
-    draw = Draw(device, awq)
+    write_description(model, folder, AWQ | {"group_size": model.group} if awq else None, layers)
+    draw = Draw(device, awq, model.group)
     tower = {"internvl2-8b": _internvit, "qwen2.5-vl-7b": _qwen_tower, "phi-3.5-vision": _clip}.get(shape, _qwen3_tower)
     tensors = (
         item for part in (tower, _hybrid if model.value_heads else _decoder) for item in part(draw, model, layers)
@@ -49,8 +48,8 @@ def write_random(
 class Draw:
     """Seeded tensors, made on the device. A layer of gain g turns inputs of size 1 into outputs of size g."""
 
-    def __init__(self, device: str, awq: bool) -> None:
-        self.awq, self.dtype = awq, torch.float16 if awq else torch.bfloat16
+    def __init__(self, device: str, awq: bool, group: int) -> None:
+        self.awq, self.group, self.dtype = awq, group, torch.float16 if awq else torch.bfloat16
         self.where: dict[str, Any] = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
 
     def normal(self, *shape: int, std: float, mean: float = 0.0) -> Tensor:
@@ -72,11 +71,11 @@ class Draw:
             yield from self.dense(name, outputs, inputs, gain, bias)
             return
         words = torch.randint(256, (inputs, outputs // 2), dtype=torch.uint8, **self.where)
-        low, high = torch.randint(6, 10, (2, inputs // GROUP, outputs // 2), dtype=torch.uint8, **self.where)
+        low, high = torch.randint(6, 10, (2, inputs // self.group, outputs // 2), dtype=torch.uint8, **self.where)
         step = gain / inputs**0.5 / 4.74  # the standard deviation of a nibble less its zero
         yield f"{name}.qweight", words.view(torch.int32)
         yield f"{name}.qzeros", (low | high << 4).view(torch.int32)
-        yield f"{name}.scales", self.normal(inputs // GROUP, outputs, std=0.1 * step, mean=step)
+        yield f"{name}.scales", self.normal(inputs // self.group, outputs, std=0.1 * step, mean=step)
         if bias:
             yield f"{name}.bias", self.normal(outputs, std=0.05 * gain)
 

@@ -8,7 +8,6 @@ With no --model, a checkpoint of InternVL2-8B-AWQ's shape is written with random
 from __future__ import annotations
 
 import argparse
-import io
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,14 +18,14 @@ import torch
 
 from benchmarks import chart
 from benchmarks.checkpoints import write_random
-from benchmarks.llama_cpp import Peer, write_gguf
+from benchmarks.llama_cpp import ON_GPU, Peer, write_gguf
 from benchmarks.stock import MODES, load_stock, stock_inputs
 from benchmarks.workload import SAMPLING, Bench, loaded, median, pass_ms, photo, print_table, question, timed
 from vlmchat import LoadError
 from vlmchat.core.plan import Plan
 from vlmchat.engine.decoding.runner import release_memory
 from vlmchat.engine.layers.linear import Linear
-from vlmchat.images import Picture, read_picture
+from vlmchat.images import Picture
 from vlmchat.models.families.base import Family
 from vlmchat.models.hardware import GIB
 from vlmchat.models.memory import PAGE
@@ -73,11 +72,14 @@ def main() -> None:
         peer = {}
         if args.llama_bench:
             gguf = write_gguf(family.decoder, Path(scratch, "peer.gguf"))
-            llama = Peer(args.llama_bench, gguf, ("-ngl", "999", "-fa", "1"))
+            llama = Peer(args.llama_bench, gguf, ON_GPU)
             peer["llama.cpp"] = llama.decode(plan.prompt_tokens, REPLY, 3)
             waited = f"{llama.prefill_s(plan.prompt_tokens, repeats=3) * 1e3:.0f}"
             rows.append([f"llama.cpp's decode at {plan.prompt_tokens:,} tokens, tokens/s", f"{peer['llama.cpp']:.0f}"])
+            rows.append([f"The same at {SHORT_PROMPT}", f"{llama.decode(SHORT_PROMPT, REPLY, 3):.0f}"])
             rows.append(["Its first token, without the vision encoder, ms", waited])
+            waited = f"{llama.prefill_s(FOLLOW_UP, plan.prompt_tokens, 3) * 1e3:.1f}"
+            rows.append([f"Its first token of a {FOLLOW_UP}-token follow-up, ms", waited])
     print_table(["Measure", "Result"], rows)
     print_table(
         [f"At {plan.prompt_tokens:,} tokens", "Decode, tokens/s", "First token, ms", "Peak, GiB"],
@@ -133,7 +135,7 @@ def measure_ours(bench: Bench, text: str, images: list[Picture], repeats: int) -
         [f"32 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{streams(bench, 32):,.0f}"],
         [f"Peak memory, one stream to {prompt + opening.done.completion_tokens:,} tokens, GiB", f"{peak / GIB:.2f}"],
         ["The same with what the allocator holds spare, GiB", f"{reserved / GIB:.2f}"],
-        ["Decoding, hashing and resizing a 12-megapixel JPEG, ms", f"{preprocessing(bench, repeats) * 1e3:.0f}"],
+        from_files(bench, repeats),
     ]
 
 
@@ -148,16 +150,14 @@ def streams(bench: Bench, count: int) -> float:
     return sum(reply.completion_tokens for reply in replies) / (time.perf_counter() - started)
 
 
-def preprocessing(bench: Bench, repeats: int) -> float:
-    family, file = bench.backend.prompter, io.BytesIO()
-    photo(0, (4032, 3024)).image.save(file, "JPEG", quality=90)
-
-    def once(_: int) -> float:
-        started = time.perf_counter()
-        family.preprocess(read_picture(file.getvalue()).image, family.layout(4032, 3024, DETAIL))
-        return time.perf_counter() - started
-
-    return median(once, repeats)
+def from_files(bench: Bench, repeats: int) -> list[str]:
+    """The row for three phone photos on disk, at auto detail. Each run has new ones, so nothing is cached."""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        files = [f"{scratch}/{seed}.jpg" for seed in range(3 * repeats)]
+        list(pool.map(lambda seed: photo(seed, (4032, 3024)).image.save(files[seed], quality=90), range(len(files))))
+        turns = [timed(bench.chat(), "Describe them.", files[at::repeats], max_tokens=1) for at in range(repeats)]
+    title = f"First token from three 12-megapixel JPEG files, {turns[0].done.prompt_tokens:,} tokens, ms"
+    return [title, f"{median(lambda at: turns[at].first_token_s, repeats) * 1e3:.0f}"]
 
 
 def measure_stock(name: str, mode: str, family: Family, plan: Plan, images: list[Picture]) -> Baseline:

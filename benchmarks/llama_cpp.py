@@ -17,6 +17,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 _DISTINCT_BLOCKS = 100_003  # a matrix repeats these, which is quick to write and no quicker to run
 
+ON_GPU = ("-ngl", "999", "-fa", "1")  # every layer, with flash attention
+
 
 @dataclass(frozen=True)
 class Peer:

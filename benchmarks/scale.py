@@ -3,13 +3,11 @@
 python -m benchmarks.scale growth [--model FOLDER]
 python -m benchmarks.scale families
 python -m benchmarks.scale untuned
-python -m benchmarks.scale qwen
 """
 
 from __future__ import annotations
 
 import argparse
-import shutil
 import tempfile
 from typing import Any
 from unittest.mock import patch
@@ -36,12 +34,12 @@ FAMILIES: tuple[tuple[str, bool, int, dict[str, Any]], ...] = (  # shape, stored
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=("growth", "families", "untuned", "qwen"))
+    parser.add_argument("measure", choices=("growth", "families", "untuned"))
     parser.add_argument("--model", help="a Hub id or a folder, for growth and untuned")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if args.measure in ("families", "qwen"):
-            (families if args.measure == "families" else qwen)(scratch)
+        if args.measure == "families":
+            families(scratch)
         else:
             measure = growth if args.measure == "growth" else untuned
             measure(args.model or str(write_random("internvl2-8b", scratch)))
@@ -75,28 +73,6 @@ def families(scratch: str) -> None:
         sizes = [f"{peak / GIB:.2f}", f"{estimate.total / GIB:.2f} ({estimate.total / peak - 1:+.0%})"]
         rows.append([shape, facts["weights"], facts["kernels"] if error is None else f"{error:.1%}", *speed, *sizes])
     header = ["Shape", "Weights", "Tuned against plain", "First token, ms", "Decode, tokens/s", "Peak, GiB", "Estimate"]
-    print_table(header, rows)
-
-
-def qwen(scratch: str) -> None:
-    """Qwen3.5 in 4 bits, asked about three phone photos, with all but some of the card's memory taken."""
-    images, rows = [photo(seed, (4032, 3024)) for seed in range(3)], []
-    for shape, free in (("qwen3.5-4b", 7.2), ("qwen3.5-9b", 22), ("qwen3.5-27b", 22)):
-        folder = write_random(shape, f"{scratch}/{shape}")
-        release_memory()
-        taken = torch.empty(max(0, torch.cuda.mem_get_info()[0] - int(free * GIB)), dtype=torch.uint8, device="cuda")
-        with loaded(str(folder)) as bench:
-            timed(bench.chat(), "Describe them.", images, max_tokens=1)
-            chat = bench.chat()
-            turn = timed(chat, "Describe them.", images, max_tokens=REPLY)
-            bench.backend.engine.scheduler().wait_until_idle()
-            follow_up, error = timed(chat, "Which is brightest?", max_tokens=1), bench.backend.check_kernels()
-            kernels = bench.backend.describe()["kernels"] if error is None else f"{error:.1%}"
-            rows.append([shape, free, bench.backend.context, kernels, f"{turn.first_token_s * 1e3:.0f}"])
-            rows[-1] += [f"{follow_up.first_token_s * 1e3:.1f}", f"{turn.done.tokens_per_s:.0f}"]
-        del taken
-        shutil.rmtree(folder)
-    header = ["Shape", "Free, GiB", "Context", "Tuned against plain", "First token, ms", "Follow-up, ms", "Tokens/s"]
     print_table(header, rows)
 
 

@@ -32,6 +32,7 @@ class Shape:
     qkv_bias: bool = False
     value_heads: int = 0  # of Qwen3.5's DeltaNet layers
     tied: bool = False
+    group: int = 128  # of its usual 4-bit upload
     tower: tuple[int, int, int] = (27, 1152, 4304)  # Qwen3.5's depth, width and MLP
 
     def silent_ids(self) -> list[int]:
@@ -240,8 +241,8 @@ _PHI3_CONTROL = {
 SHAPES = {
     "internvl2-8b": Shape(4096, 14336, 32, 32, 8, 92553, _INTERNLM2, _INTERNLM2_CONTROL, _internvl2),
     "qwen2.5-vl-7b": Shape(3584, 18944, 28, 28, 4, 152064, DecoderNames(*_LLAMA), _QWEN_CONTROL, _qwen2_5_vl, True),
-    "qwen3.5-4b": Shape(2560, 9216, 32, 16, 4, *_HYBRID, value_heads=32, tied=True, tower=(24, 1024, 4096)),
-    "qwen3.5-9b": Shape(4096, 12288, 32, 16, 4, *_HYBRID, value_heads=32),
-    "qwen3.5-27b": Shape(5120, 17408, 64, 24, 4, *_HYBRID, value_heads=48),
+    "qwen3.5-4b": Shape(2560, 9216, 32, 16, 4, *_HYBRID, group=32, value_heads=32, tied=True, tower=(24, 1024, 4096)),
+    "qwen3.5-9b": Shape(4096, 12288, 32, 16, 4, *_HYBRID, group=32, value_heads=32),
+    "qwen3.5-27b": Shape(5120, 17408, 64, 24, 4, *_HYBRID, group=32, value_heads=48),
     "phi-3.5-vision": Shape(3072, 8192, 32, 32, 32, 32064, _PHI3, _PHI3_CONTROL, _phi3_5_vision),
 }

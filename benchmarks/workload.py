@@ -70,7 +70,7 @@ def question(chat: Chat, tokens: int, images: abc.Sequence[Picture] = (), seed: 
     return digits[:low]
 
 
-def timed(chat: Chat, text: str, images: abc.Sequence[Picture] = (), **options: Any) -> Timed:
+def timed(chat: Chat, text: str, images: abc.Sequence[Picture | str] = (), **options: Any) -> Timed:
     started = time.perf_counter()
     events = chat.stream(text, images, **options)
     first, waited = next(events), time.perf_counter() - started
