@@ -28,11 +28,15 @@ class Card:
         """Data-centre cards have over 160 KB of shared memory for a block. The others have 99 KB."""
         return self.capability in (80, 90, 100, 103)
 
-    @property
-    def shared_memory(self) -> int:
-        """Bytes that a program may take, and still leave as many for the next kernel's where they overlap."""
-        whole = (164 if self.capability == 80 else 228) if self.large_shared_memory else 100
-        return (whole // (2 if self.overlaps else 1) - 1) * 1024
+    def shared_memory(self, wide: bool) -> tuple[int, int]:
+        """The least and the most bytes for a program that is meant to be its kernel's only one on a processor.
+
+        Where kernels overlap, two must fit. Wide and narrow products alternate, so a wide one takes over half: two
+        programs of one kernel on a processor would take twice as long, and hold up all the others.
+        """
+        if not self.large_shared_memory:  # on these cards, memory is too slow for two programs to wait for each other
+            return 0, (49 if self.overlaps else 99) * 1024
+        return (116 * 1024, 130 * 1024) if wide and self.overlaps else (0, 96 * 1024)
 
     @property
     def fast_bytes(self) -> bool:

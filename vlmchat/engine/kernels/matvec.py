@@ -62,8 +62,10 @@ def launch(kernel: Any, card: Card, linear: Int4, rows: int, *arguments: Any, ap
         256 * room,
         MAX_ROWS * _SUMS_ROW.value,
     )
-    free = (card.shared_memory - ptx.SPARE_BYTES) // warps - sums
-    resident = linear.out_features > BLOCK * card.processors and steps * input_slot + 2 * slot <= free
+    wide = linear.out_features > linear.in_features
+    least, most = card.shared_memory(wide)
+    free = (most - ptx.SPARE_BYTES) // warps - sums
+    resident = wide and steps * input_slot + 2 * slot <= free
     slots = min(_MOST_SLOTS, (free - steps * input_slot) // slot if resident else free // (slot + input_slot))
     input_slots = steps if resident else slots
     sizes = linear.out_features, linear.in_features, tiles, groups, apart, room, warps
@@ -72,9 +74,9 @@ def launch(kernel: Any, card: Card, linear: Int4, rows: int, *arguments: Any, ap
         linear.words.view(torch.int32), linear.groups.view(torch.int32), linear.bias, *map(tl.constexpr, known)
     )
     blocks = triton.cdiv(linear.out_features, BLOCK)
-    programs = triton.cdiv(blocks, triton.cdiv(blocks, card.processors))
+    size = max(least, warps * (sums + slots * slot + input_slots * input_slot))
     ptx.launch_with_shared_memory(
-        kernel, programs, warps * (sums + slots * slot + input_slots * input_slot), matrix, rows, *arguments,
+        kernel, min(blocks, card.processors), size, matrix, rows, *arguments,
         num_warps=warps, maxnreg=128, launch_pdl=card.overlaps,
     )  # fmt: skip
 
