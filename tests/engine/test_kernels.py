@@ -94,7 +94,9 @@ def test_int8_product_equals_its_rounding_in_pytorch_and_survives_outliers(rows,
     linear, card = Int4(weight, bias, DEVICE), Card.of(DEVICE)
     ours, twin = int8.multiply(card, x, linear), in_bytes(x) @ in_bytes(weight.dequantize().half()).T + bias
     assert relative_error(ours, twin) < TOLERANCE[dtype] / 4
-    assert relative_error(ours, x.double() @ weight.dequantize().double().T + bias) < 0.016
+    exact, step = x.double() @ weight.dequantize().double().T + bias, 60 / 127
+    unmixed = (x.double() / step).round() * step @ weight.dequantize().double().T + bias
+    assert relative_error(ours, exact) < relative_error(unmixed, exact) / 2
     gated = torch.nn.functional.silu(twin[:, 0::2]) * twin[:, 1::2]
     assert relative_error(int8.multiply(card, x, linear, gated=True), gated) < TOLERANCE[dtype]
 

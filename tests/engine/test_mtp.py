@@ -19,7 +19,7 @@ from vlmchat.core.messages import Message, Prompt
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine import engine
 from vlmchat.engine.decoding import running
-from vlmchat.engine.decoding.drafting import worth_asking
+from vlmchat.engine.decoding.drafting import Costs, worth_asking
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import ChunkSize, Runner, SampledTokens
 from vlmchat.models import hardware, memory
@@ -27,6 +27,7 @@ from vlmchat.prompting.prompt import user_turn
 from vlmchat.structured import json_constraint
 
 CLOSE = 0.02 if GPU else 1e-4
+COSTS = Costs(0.2)  # a GPU is through a tiny model too soon for drafts to pay
 GREEDY = {"temperature": 0, "repetition_penalty": 1}
 WARM = {"temperature": 1, "top_k": 30, "repetition_penalty": 1.1, "frequency_penalty": 0.3, "seed": 3}
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -48,6 +49,7 @@ def model(head):
     """Its head is random, so nearly always wrong."""
     with served(head.oracle.folder) as model:
         assert type(endless(model).runner.mtp.path).__name__ == ("TunedPath" if GPU else "PlainPath")
+        endless(model).runner.path.costs = COSTS
         yield model
 
 
@@ -56,6 +58,7 @@ def predictable(tmp_path_factory):
     folder = MtpOracle(tiny_checkpoint("qwen3_5", tmp_path_factory.mktemp("predictable"))).oracle.folder
     make_predictable(folder)
     with served(folder) as model:
+        model.backend.engine.scheduler().runner.path.costs = COSTS
         yield model
 
 
@@ -254,10 +257,11 @@ def test_a_head_that_misses_hardly_runs_and_a_full_batch_never_runs_it(model, mo
 
 
 def test_the_head_is_asked_for_as_much_as_pays():
-    assert worth_asking([0.95], 4, 1, 0.1, 0.1) == (1, 4)
-    assert worth_asking([0.7], 4, 1, 0.2, 0.4) == (1, 1)
-    assert worth_asking([0.5], 4, 1, 0.2, 0.4) == (0, 0)
-    assert worth_asking([0.9, 0.9, 0.1], 1, 3, 0.2, 0.4) == (2, 1)
+    assert worth_asking([0.95], 4, 1, Costs(0.1), 0.1) == (1, 4)
+    assert worth_asking([0.7], 4, 1, Costs(0.2), 0.4) == (1, 1)
+    assert worth_asking([0.7], 4, 1, Costs(0.2, 0.3), 0.4) == (0, 0)
+    assert worth_asking([0.5], 4, 1, Costs(0.2), 0.4) == (0, 0)
+    assert worth_asking([0.9, 0.9, 0.1], 1, 3, Costs(0.2), 0.4) == (2, 1)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.engine.test_constraints import HOT, ROUNDING, SCHEMA, priced
 from tests.fixtures.checkpoints import KINDS, tiny_checkpoint
 from vlmchat.core.messages import Prompt
 from vlmchat.core.sampling import Sampling
-from vlmchat.engine.decoding.drafting import Drafter
+from vlmchat.engine.decoding.drafting import Costs, Drafter
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import Runner, SampledTokens
 from vlmchat.engine.decoding.running import Running
@@ -25,6 +25,7 @@ from vlmchat.structured import json_constraint
 def model(tmp_path_factory):
     with served(tiny_checkpoint("smolvlm", tmp_path_factory.mktemp("model")).folder) as model:
         model.backend.engine.scheduler()._stop_ids = frozenset()  # replies run to their limit
+        model.backend.engine.scheduler().runner.path.costs = Costs(0.2)  # a GPU's would have it draft less
         yield model
 
 
@@ -43,6 +44,19 @@ def drafting(monkeypatch, reply):
         return list(reply[len(running.sequence.generated) + len(list(after)) :][: max(most, 0)])
 
     monkeypatch.setattr(Running, "draft", draft)
+    monkeypatch.setattr(Running, "promises_a_draft", lambda _, most, streams: bool(reply) and most > 0)
+
+
+def without_rounding(monkeypatch, model):
+    """Logits by position. On a GPU a pass's shape changes their last bits, which turns a hot draw within ten tokens."""
+    path = model.backend.engine.scheduler().runner.path
+    table = torch.randn(1024, path.decoder.spec.vocab, generator=torch.Generator().manual_seed(0)).to(path.device)
+    forward = path._forward
+
+    def by_position(hidden, spans, *others):
+        return table[[span.end for span in spans]], forward(hidden, spans, *others)[1]
+
+    monkeypatch.setattr(path, "_forward", by_position)
 
 
 def partly_wrong(reply):
@@ -95,6 +109,8 @@ def test_a_seed_gives_the_same_reply_with_penalties_and_schemas(tmp_path, monkey
         monkeypatch.setattr(SampledTokens, "pending", True)
     with served(tiny_checkpoint("qwen3_5", tmp_path).folder) as model:
         request = priced(model, **options)
+        if GPU:
+            without_rounding(monkeypatch, model)
         drafting(monkeypatch, [])
         plain, plain_steps = model.answer(request), len(steps)
         steps.clear()
@@ -148,23 +164,36 @@ def test_drafts_can_be_turned_off(tmp_path, steps):
     assert {len(rows) for rows in steps} == {1}
 
 
-def drafted(drafter, prompt, reply):
+def drafted(costs, prompt, reply):
     """The passes and the drafted rows that this reply would take."""
-    text, length, passes, rows = np.array([*prompt, *reply]), len(prompt) + 1, 0, 0
-    while length < len(text):
-        draft = drafter.draft(text[:length], 7)
-        right = next((i for i, token in enumerate(draft) if token not in text[length + i : length + i + 1]), len(draft))
+    drafter, length, passes, rows = Drafter("", np.array(prompt), costs), 1, 0, 0
+    while length < len(reply):
+        draft = drafter.draft(reply[:length], 7)
+        right = next(
+            (i for i, token in enumerate(draft) if token not in reply[length + i : length + i + 1]), len(draft)
+        )
         length, passes, rows = length + right + 1, passes + 1, rows + len(draft)
     return passes, rows
 
 
 def test_drafting_backs_off_when_it_misses_and_starts_again_when_text_is_copied():
     noise = np.random.default_rng(0).integers(0, 30, 900).tolist()  # short matches everywhere, which foretell nothing
-    _, wasted = drafted(Drafter([], 0.17), noise[:500], noise[500:])
+    _, wasted = drafted(Costs(0.17), noise[:500], noise[500:])
     assert wasted < 0.1 * 400
-    passes, _ = drafted(Drafter([], 0.17), noise[:500], noise[500:] + noise[:400])
+    passes, _ = drafted(Costs(0.17), noise[:500], noise[500:] + noise[:400])
     assert passes < 400 + 400 / 4
 
 
+def test_where_waiting_for_a_token_is_dear_only_long_copies_are_drafted_or_waited_for():
+    noise = np.random.default_rng(0).integers(0, 30, 900).tolist()
+    free, dear = Costs(0.05), Costs(0.05, 0.8)
+    assert drafted(dear, noise[:500], noise[500:])[1] < 20 < 100 < drafted(free, noise[:500], noise[500:])[1]
+    assert drafted(dear, noise[:500], noise[:400])[0] < 400 / 5
+    for matched, promising in (2, False), (8, True):
+        assert Drafter("", np.arange(50), free).promises(list(range(matched)), 7)
+        assert Drafter("", np.arange(50), dear).promises(list(range(matched)), 7) == promising
+
+
 def test_an_images_slots_are_never_drafted():
-    assert Drafter([], 0.01).draft(np.array([1, 2, 3, 4, 5, -7, -8, 6, 1, 2, 3, 4]), 7) == [5]
+    assert Drafter("", np.array([1, 2, 3, 4, 5, -7, -8, 6]), Costs(0.01)).draft([1, 2, 3, 4], 7) == [5]
+    assert Drafter("", np.array([1, 2, 5, -7, 1, 2, -8, 6]), Costs(0.01)).draft([1, 2], 7) == [5]

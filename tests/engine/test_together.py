@@ -9,6 +9,7 @@ from tests.engine.serving import GPU, PICTURES, PIXELS, priced, relative_error, 
 from tests.fixtures.checkpoints import KINDS, tiny_checkpoint
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
+from vlmchat.engine.decoding.runner import SampledTokens
 from vlmchat.models import numerics
 
 
@@ -18,9 +19,10 @@ def decode(scheduler, plans, tokens):
 
     def record(rows, draws, history):
         widths.append(len(draws))
+        forced = []
         for row, draw in zip(rows, draws, strict=True):
+            forced.append(tokens[len(logits[draw.sampling.seed])])
             logits[draw.sampling.seed].append(row.clone())
-        forced = [tokens[len(logits[draw.sampling.seed]) - 1] for draw in draws]
         history.newest[[draw.slot for draw in draws]] = path.upload(forced)
         return path.upload([[token, 0] for token in forced], torch.float32)
 
@@ -38,7 +40,8 @@ def decode(scheduler, plans, tokens):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_eight_different_images_decoded_together(tmp_path, kind):
+def test_eight_different_images_decoded_together(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(SampledTokens, "pending", True)  # as on a GPU, where a draft's tokens are drawn in one call
     oracle = tiny_checkpoint(kind, tmp_path, awq=True)
     tokens = [70 + step % 20 for step in range(48)]
     with served(oracle.folder) as model:
@@ -48,7 +51,7 @@ def test_eight_different_images_decoded_together(tmp_path, kind):
         assert width == 8
         for plan, rows in zip(plans, together, strict=True):
             model.backend.clear_caches()
-            [alone], _ = decode(scheduler, [plan], tokens if GPU else tokens[:24])
+            [alone], _ = decode(scheduler, [plan], tokens if GPU else tokens[:36])
             assert relative_error(rows[: len(alone)], alone) < (1e-2 if GPU else 1e-4)
     assert relative_error(together[0], together[1]) > 0.05
 

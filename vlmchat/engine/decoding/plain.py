@@ -13,13 +13,14 @@ from torch.nn import functional
 
 from vlmchat.engine.cache.kv_cache import PAGE, Span
 from vlmchat.engine.decoding import sampling
+from vlmchat.engine.decoding.drafting import Costs
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.layers.decoder import Decoder, DeltaNet, Layer
 from vlmchat.engine.layers.delta import recur
 from vlmchat.engine.layers.linear import Dense, Linear, refine_top_logits
 from vlmchat.engine.placement import upload
 
-_ROW_COST = 0.2  # what another row adds to a step, as a share of it; a CPU's figure, and a cautious one for a GPU
+_ROW_COST = 0.2  # what another row adds to a step, as a share of it; a CPU's figure
 
 
 class PlainPath:
@@ -28,7 +29,7 @@ class PlainPath:
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
         self.device, self.dtype = decoder.head.weight.device, decoder.head.dtype
-        self.row_cost = _ROW_COST + decoder.layers[-1].down.ROW_COST
+        self.costs = Costs(_ROW_COST + decoder.layers[-1].down.ROW_COST)
         self.mtp = PlainPath(decoder.mtp) if decoder.mtp else None
 
     def upload(self, values: Any, dtype: torch.dtype = torch.int64) -> Tensor:

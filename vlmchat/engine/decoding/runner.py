@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from vlmchat.engine.cache.features import FeatureCache, Resumable
 from vlmchat.engine.cache.kv_cache import PrefixCache, Span, pages_for, writable
 from vlmchat.engine.cache.sequence import Sequence
 from vlmchat.engine.cache.snapshots import Snapshot, SnapshotCache, lengths_to_copy
-from vlmchat.engine.decoding.drafting import EarlierRows
+from vlmchat.engine.decoding.drafting import DRAFT_ROWS, EarlierRows
 from vlmchat.engine.decoding.mtp import MtpRunner
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History
@@ -69,7 +69,8 @@ class Runner:
         self.spec = path.decoder.spec
         self.prefixes, self.snapshots = PrefixCache(), SnapshotCache(snapshots)
         self.earlier_rows = EarlierRows()
-        self.history = History(slots, self.spec.vocab, path.device)
+        self.history = History(slots + DRAFT_ROWS, self.spec.vocab, path.device)
+        self.spare_slots = range(slots, slots + DRAFT_ROWS)  # for draws after drafted tokens
         self.mtp = MtpRunner(path) if path.mtp else None
 
     def resume(self, sequence: Sequence, plan: Plan) -> set[int]:
@@ -149,6 +150,7 @@ class Runner:
         for index, row in enumerate(rows):
             if isinstance(row.token, Tensor):
                 ids[index].copy_(row.token)
+        self._step_ids = ids
         copied = [row.drafted for row in rows[1:]] + [False]
         spans = [
             self._advance(row.sequence, 1, [row.sequence.length + 1] * copy)
@@ -162,6 +164,16 @@ class Runner:
 
     def sample(self, logits: Tensor, draws: list[Draw]) -> SampledTokens:
         return SampledTokens(self.path.sample(logits, draws, self.history), draws)
+
+    def fork_history(self, drafts: Iterable[tuple[int, range]]) -> None:
+        """Give each drafted row of the last step a spare slot, in order, as its reply's slot would be by then.
+
+        A draft is known by that slot and its rows. Its first token has been drawn already, if it is right.
+        """
+        forks = [(slot, range(rows.start + 1, row + 1)) for slot, rows in drafts for row in rows]
+        drawn = [[row in rows for row in range(len(self._step_ids))] for _, rows in forks]
+        sources = self.path.upload([slot for slot, _ in forks])
+        self.history.fork(self.spare_slots[0], sources, self._step_ids, self.path.upload(drawn, torch.int32))
 
     def cache_prefix(self, sequence: Sequence, background: bool) -> None:
         keys, mtp = sequence.keys, sequence.mtp

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from vlmchat.engine.cache.sequence import Sequence
@@ -44,7 +43,13 @@ class Running:
         """A guess at what follows the tokens that have reached the host, and then `after`."""
         if self.drafter is None or most < 1:
             return []
-        return self.drafter.draft(np.append(self.sequence.keys, np.fromiter(after, np.int64)), most, streams)
+        return self.drafter.draft(self.sequence.generated, most, streams, after)
+
+    def promises_a_draft(self, most: int, streams: int) -> bool:
+        """Whether one is likely once the token in flight has reached the host."""
+        if self.drafter is None or most < 1:
+            return False
+        return self.mtp_ready or self.drafter.promises(self.sequence.generated, most, streams)
 
     def drop(self) -> None:
         """Let go of what is on the device."""
@@ -61,11 +66,11 @@ class Running:
         uniform = self.uniforms.popleft() if self.uniforms else self.random.random()
         return Draw(self.slot, sampling, uniform, matcher.mask if matcher else None)
 
-    def later_draw(self, skipped: int) -> Draw:
-        """What `draw` will give after that many others, in a free reply."""
+    def later_draw(self, skipped: int, slot: int) -> Draw:
+        """What `draw` will give after that many others, in a free reply, but in a spare slot."""
         while len(self.uniforms) <= skipped:
             self.uniforms.append(self.random.random())
-        return Draw(self.slot, self.request.sampling, self.uniforms[skipped])
+        return Draw(slot, self.request.sampling, self.uniforms[skipped])
 
 
 @dataclass
@@ -146,7 +151,7 @@ def _ask_mtp(step: Step, most: dict[Running, int], streams: int, runner: Runner)
     records = {running: running.mtp for running in most if running.mtp}
     best = sorted(records, key=lambda running: -records[running].hit_rate)
     rates = [records[running].hit_rate for running in best]
-    replies, count = worth_asking(rates, max(most.values()), streams, runner.path.row_cost, runner.mtp.cost)
+    replies, count = worth_asking(rates, max(most.values()), streams, runner.path.costs, runner.mtp.cost)
     for running in best[replies:]:
         records[running].rest(running.draws)
     if not replies:

@@ -67,10 +67,13 @@ class History:
     def start(self, slot: int, prompt_ids: Tensor) -> None:
         self.counts[slot].zero_().index_fill_(0, prompt_ids, 1)
 
-    def forget(self, slot: int, token: int, newest: int) -> None:
-        """Undo a draw."""
-        self.counts[slot, token].sub_(2)
-        self.newest[slot].fill_(newest)
+    def fork(self, first: int, sources: Tensor, ids: Tensor, drawn: Tensor) -> None:
+        """Make the slots from `first` copies of `sources`, as if each had then drawn `ids` where `drawn` is 1."""
+        forks = torch.index_select(self.counts[:first], 0, sources, out=self.counts[first : first + len(sources)])
+        forks.scatter_add_(1, ids.expand(len(forks), -1), 2 * drawn)
+
+    def adopt(self, slot: int, fork: int) -> None:
+        self.counts[slot], self.newest[slot] = self.counts[fork], self.newest[fork]
 
 
 def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, masks: Tensor | None, history: History) -> Tensor:

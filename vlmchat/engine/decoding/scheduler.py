@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import isgenerator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -122,9 +123,10 @@ class Scheduler:
             slot = min(set(range(self.limits.slots)) - {running.slot for running in self._running})
             running = Running(request, slot, Sequence.of(request.plan), random.Random(request.sampling.seed))
             running.sequence.free = not (request.matcher or request.probe)
-            if self.limits.speculation and (row_cost := self.runner.path.row_cost) < 1:
-                earlier = self.runner.earlier_rows.of(running.sequence.owner)
-                running.drafter = Drafter(earlier if request.priority == Priority.BACKGROUND else [], row_cost)
+            if self.limits.speculation and (costs := self.runner.path.costs).row < 1:
+                batch = request.priority == Priority.BACKGROUND
+                earlier = self.runner.earlier_rows.of(running.sequence.owner) if batch else ""
+                running.drafter = Drafter(earlier, running.sequence.prompt, costs)
                 running.mtp = MtpRecord() if self.runner.mtp else None
             running.prefill = self._start_prefill(running)
             self._running.append(running)
@@ -224,54 +226,54 @@ class Scheduler:
         if step.drafts or not self._in_flight[1].pending:
             previous, self._in_flight = self._in_flight, None
             free = not any(running.request.matcher for running in step.drafts)
-            ahead = self._draw_ahead(step, logits) if step.drafts and free and previous[1].pending else []
+            ahead = self._draw_ahead(step, logits) if step.drafts and free and previous[1].pending else None
             self._deliver(*previous)
             self._check_drafts(step, logits, states, ahead)
         return True
 
     def _promises_a_draft(self, batch: list[Running]) -> bool:
-        """The first token of a copied draft is the one in flight."""
-        drafting = (running for running in batch if draft_rows(running, batch, self.limits.slots) > 0)
-        return any(running.mtp_ready or len(running.draft(2, len(batch))) > 1 for running in drafting)
+        return any(each.promises_a_draft(draft_rows(each, batch, self.limits.slots), len(batch)) for each in batch)
 
-    def _draw_ahead(self, step: Step, logits: Tensor) -> list[Sampled]:
-        """Queue the draws after each drafted token as if all were right, so that a GPU is waited for only once."""
-        ahead = []
-        for depth in range(max(map(len, step.drafts.values()))):
-            rows = [(running, rows[depth]) for running, rows in step.drafts.items() if depth < len(rows)]
-            ahead.append(self._sample(logits, rows, [running.later_draw(depth) for running, _ in rows]))
-        return ahead
+    def _draw_ahead(self, step: Step, logits: Tensor) -> SampledTokens:
+        """Queue the draws after every drafted token as if all were right, so that a GPU is waited for only once."""
+        self.runner.fork_history((running.slot, rows) for running, rows in step.drafts.items())
+        places = [(running, depth, row) for running, rows in step.drafts.items() for depth, row in enumerate(rows)]
+        slots = iter(self.runner.spare_slots)
+        draws = [running.later_draw(depth, next(slots)) for running, depth, _ in places]
+        return self.runner.sample(self._rows_of(logits, [row for *_, row in places]), draws)
 
     def _check_drafts(
-        self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]], ahead: list[Sampled]
+        self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]], ahead: SampledTokens | None
     ) -> None:
         """Where the token just drawn is the drafted one, the logits after it are at hand, and the next is drawn.
 
         Every token is drawn exactly as it would be without drafts, from the same random numbers.
         """
-        right = list(step.drafts)
+        drawn = zip(ahead.draws, ahead.wait(), strict=True) if ahead else iter(())
+        waiting = {running: list(islice(drawn, len(rows))) for running, rows in step.drafts.items()}
+        right, forks = list(step.drafts), {}
         for depth in range(max(map(len, step.drafts.values()), default=0)):
             right = [r for r in right if depth < len(step.drafts[r]) and r in self._running and step.check(r, depth)]
             for running in right:
                 running.sequence.keep(states[running][depth])
-            if ahead:
-                self._settle(*ahead[depth], right)
-            elif right:
+                if ahead:
+                    draw, token = waiting[running][depth]
+                    forks[running.slot] = draw.slot
+                    self._accept_token(running, running.draw(), token)
+            if right and not ahead:
                 self._deliver(*self._sample(logits, [(running, step.drafts[running][depth]) for running in right]))
+        for slot, fork in forks.items():
+            self.runner.history.adopt(slot, fork)
 
-    def _settle(self, owners: list[Running], tokens: SampledTokens, right: list[Running]) -> None:
-        """Of the tokens that were drawn ahead, deliver those after a right draft, and undo the others."""
-        for running, drawn in zip(owners, tokens.wait(), strict=True):
-            if running in right:
-                self._accept_token(running, running.draw(), drawn)
-            elif running in self._running:
-                self.runner.history.forget(running.slot, drawn.token, running.sequence.generated[-1])
+    def _sample(self, logits: Tensor, rows: list[tuple[Running, int]]) -> Sampled:
+        owners, chosen = [running for running, _ in rows], self._rows_of(logits, [index for _, index in rows])
+        return owners, self.runner.sample(chosen, [running.draw() for running in owners])
 
-    def _sample(self, logits: Tensor, rows: list[tuple[Running, int]], draws: list[Draw] | None = None) -> Sampled:
-        owners, indices = [running for running, _ in rows], [index for _, index in rows]
-        if len(indices) < len(logits):
-            logits = logits[self.runner.path.upload(indices)]
-        return owners, self.runner.sample(logits, draws or [running.draw() for running in owners])
+    def _rows_of(self, logits: Tensor, rows: list[int]) -> Tensor:
+        """`rows` ascend."""
+        if rows[-1] - rows[0] < len(rows):
+            return logits[rows[0] : rows[-1] + 1]
+        return logits[self.runner.path.upload(rows)]
 
     def _deliver(self, owners: list[Running], tokens: SampledTokens) -> None:
         for running, draw, drawn in zip(owners, tokens.draws, tokens.wait(), strict=True):

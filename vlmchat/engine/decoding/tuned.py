@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.cache.kv_cache import Span, pages_for
-from vlmchat.engine.decoding.drafting import DRAFT_ROWS
+from vlmchat.engine.decoding.drafting import DRAFT_ROWS, Costs
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.decoding.tuned_pass import TunedPass
@@ -26,6 +26,8 @@ from vlmchat.models.memory import GPU_CHUNK
 _DECODE_ROWS = (1, 2, 4, 8, 16, 32)
 _DRAFT_ROWS = (4, 8)
 _EXTEND_ROWS = (8, 16, 32, int4.MAX_ROWS)
+_ROW_COST = 0.05
+_HOST_MS = 0.6  # to read a token and queue the next pass
 _PER_ROW = 6  # numbers that describe a row: its length, four positions, and a spare that keeps them aligned
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 _Capture = tuple[Any, torch.cuda.Stream]  # the graphs' memory pool, and the stream that they are captured on
@@ -61,6 +63,7 @@ class TunedPath(PlainPath):
         if self.device.type == "cuda":
             capture = capture or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
             self._warm_up(min(context, GPU_CHUNK), *capture)
+            self.costs = Costs(_ROW_COST + decoder.layers[-1].down.ROW_COST, min(_HOST_MS / self._step_ms(), 1))
         if decoder.mtp:
             self.mtp = TunedPath(decoder.mtp, context, DRAFT_ROWS, capture)
 
@@ -150,6 +153,14 @@ class TunedPath(PlainPath):
         runs = delta.Runs(self._anchor.view(torch.float32), self._runs(description, shape), shape.sequences)
         ops = TunedPass(self.decoder, self.card, attention.Paging(self._anchor, table, lengths), runs, positions)
         return self.decoder.forward(hidden, ops, None if shape.every_row else last, deep, every_state)
+
+    def _step_ms(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        self.graphs[self._shapes[0]].graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
 
     def _warm_up(self, chunk: int, pool: Any, stream: torch.cuda.Stream) -> None:
         """Compile every kernel and capture every graph. Rows of length 0 touch no page."""
