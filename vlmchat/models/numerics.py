@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from vlmchat.core.settings import Settings
 from vlmchat.models.hardware import Machine
 
-KERNEL_TOLERANCE = 0.1  # of logits: rounding in 16 bits gives a few percent; a wrong kernel gives about 100
+KERNEL_TOLERANCE = 0.25  # of logits: rounding in 16 and 8 bits has given 2 to 9%; a wrong kernel gives about 100%
 _AMPERE = (8, 0)  # the first with bfloat16, and the oldest that Triton has tensor-core code for
 
 
