@@ -157,7 +157,11 @@ def from_files(bench: Bench, repeats: int) -> list[str]:
         list(pool.map(lambda seed: photo(seed, (4032, 3024)).image.save(files[seed], quality=90), range(len(files))))
         turns = [timed(bench.chat(), "Describe them.", files[at::repeats], max_tokens=1) for at in range(repeats)]
     title = f"First token from three 12-megapixel JPEG files, {turns[0].done.prompt_tokens:,} tokens, ms"
-    return [title, f"{median(lambda at: turns[at].first_token_s, repeats) * 1e3:.0f}"]
+    whole, reading = (
+        median(lambda at: turns[at].first_token_s, repeats),
+        median(lambda at: turns[at].planned_s, repeats),
+    )
+    return [title, f"{whole * 1e3:.0f}, of which {reading * 1e3:.0f} before any resizing"]
 
 
 def measure_stock(name: str, mode: str, family: Family, plan: Plan, images: list[Picture]) -> Baseline:

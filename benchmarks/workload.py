@@ -40,6 +40,7 @@ class Bench:
 class Timed:
     done: Done
     first_token_s: float  # from the call, so planning counts
+    planned_s: float  # the part of that before the model is asked: reading files, and planning
 
 
 @contextmanager
@@ -73,10 +74,11 @@ def question(chat: Chat, tokens: int, images: abc.Sequence[Picture] = (), seed: 
 def timed(chat: Chat, text: str, images: abc.Sequence[Picture | str] = (), **options: Any) -> Timed:
     started = time.perf_counter()
     events = chat.stream(text, images, **options)
+    planned = time.perf_counter() - started
     first, waited = next(events), time.perf_counter() - started
     *_, done = first, *events
     assert isinstance(done, Done)
-    return Timed(done, waited)
+    return Timed(done, waited, planned)
 
 
 def pass_ms(bench: Bench, depth: int) -> tuple[float, float]:

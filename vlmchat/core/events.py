@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +19,7 @@ class TokenLogprob(NamedTuple):
     text: str  # a control token's name; U+FFFD stands for part of a character
     utf8: bytes  # what it adds to the reply: nothing, for a control token that is not shown
     logprob: float
-    top: tuple[TokenLogprob, ...] = ()  # the likeliest tokens in its place, best first; it may be among them
+    top: Sequence[TokenLogprob] = ()  # the likeliest tokens in its place, best first; it may be among them
 
     @property
     def probability(self) -> float:

@@ -22,6 +22,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
+_AS_LATIN_1 = dict.fromkeys(range(256)) | {ord(letter): byte for letter, byte in BYTE_OF.items()}
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -106,7 +107,7 @@ def _encoder(plain: tokenizers.Tokenizer) -> Callable[[str], list[int]]:
 
 
 def _byte_level_speller(plain: tokenizers.Tokenizer) -> Callable[[int], bytes]:
-    return lambda token: bytes(BYTE_OF[letter] for letter in plain.id_to_token(token) or "" if letter in BYTE_OF)
+    return lambda token: (plain.id_to_token(token) or "").translate(_AS_LATIN_1).encode("latin-1", "ignore")
 
 
 def piece_bytes(piece: str) -> bytes:

@@ -59,7 +59,7 @@ def stream_reply(
                     yield Delta("", thinking=thought)
                 break
             safe = len(text) - unfinished(text[shown:], stops)
-            yield replace(event, text=text[shown:safe], thinking=thought, logprobs=held if said else ())
+            yield Delta(text[shown:safe], event.token_ids, thought, held if said else ())
             if said:
                 logprobs += held
                 held = ()

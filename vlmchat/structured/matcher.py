@@ -18,6 +18,7 @@ from vlmchat.core.events import TokenLogprob
 from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
 from vlmchat.core.thinking import CLOSE, TAGS
+from vlmchat.structured.alternatives import Alternatives
 
 MAX_DIGITS = 32  # in a row in a JSON number; a grammar alone would let 0.333... run to the reply's limit
 MAX_EXPONENT_DIGITS = 2
@@ -47,8 +48,7 @@ class Vocabulary:
         self._index: LLTokenizer | None = None
 
     def logprob(self, token: int, logprob: float, ids: Sequence[int], logprobs: Sequence[float]) -> TokenLogprob:
-        top = tuple(TokenLogprob(*self._written(other), value) for other, value in zip(ids, logprobs, strict=True))
-        return TokenLogprob(*self._written(token), logprob, top)
+        return TokenLogprob(*self._written(token), logprob, Alternatives(ids, logprobs, self._written))
 
     def matcher(self, sampling: Sampling, plan: Plan) -> Matcher | None:
         if sampling.constraint is None:

@@ -70,7 +70,11 @@ class Sequence:
 
     def advance(self, count: int, copy_at: Collection[int] = ()) -> Span:
         """Take the next `count` tokens. The state is copied at those of the lengths `copy_at` that they reach."""
-        positions = self.positions_at(np.arange(self.length, self.length + count))
+        if count == 1 and (past := self.length + 1 - len(self.prompt)) >= 0:  # a decode step, without numpy's calls
+            time, row, column = self.positions[-1].tolist()
+            positions = np.array([[time + past, row + past, column + past, self.long]], np.int64)
+        else:
+            positions = self.positions_at(np.arange(self.length, self.length + count))
         start, self.length = self.length, self.length + count
         if self.state is None:
             return Span(self.pages, start, positions, free=self.free)
