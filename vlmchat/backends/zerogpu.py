@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 # A call reserves GPU time, and 1.5 times that must fit the visitor's quota: 120 s a day for an anonymous visitor.
-_START_SECONDS = 25  # moving the weights and compiling kernels in a new worker
+_START_SECONDS = 35  # moving the weights, and compiling and trying the kernels in a new worker
 _MAX_SECONDS = 75
 _PROMPT_RATE = 4000  # tokens a second, both cautious
 _REPLY_RATE = 80

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from vlmchat.engine.kernels import ptx
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,14 @@ class Card:
 def await_inputs(overlap: tl.constexpr):
     """Before this, a kernel may only read what no kernel of the same pass writes."""
     if overlap:
-        gdc_wait()
+        ptx.run("griddepcontrol.wait;")  # Triton 3.4's own `gdc_wait` does not compile
 
 
 @triton.jit
 def launch_next(overlap: tl.constexpr):
     """A kernel that fills the GPU calls this late, or the next one's blocks would crowd onto the few free places."""
     if overlap:
-        gdc_launch_dependents()
+        ptx.run("griddepcontrol.launch_dependents;")
 
 
 @triton.jit

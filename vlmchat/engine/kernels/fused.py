@@ -74,7 +74,7 @@ def _add_product(matrix, rows, x_ptr, residual_ptr, weight_ptr, out_ptr, squares
         n = outputs_of(matrix, block)[:, None]
         at, mask = m[None, :] * matrix.outputs + n, (m[None, :] < rows) & (n < matrix.outputs)
         residual, bias = tl.load(residual_ptr + at, mask, other=0.0), _bias(matrix, n)
-        weight = tl.load(weight_ptr + n, mask, other=0.0)
+        weight = tl.load(weight_ptr + n, n < matrix.outputs, other=0.0)
         total, cursor = multiply_block(matrix, x_ptr, rows, block, cursor)
         residual += total + bias
         tl.store(residual_ptr + at, residual, mask)
