@@ -40,6 +40,7 @@ from vlmchat.runtime.request import PricedRequest
 
 PROMPT, FIELDS = "Read this invoice.", ("vendor", "date:date", "total:number")
 ABSENT = ("discount:number", "email")  # no invoice has these
+ALIKE = {"po_number": None, "due_date:date": None, "invoice_number": "invoice number", "total_amount:number": "total"}
 
 
 class Recorder(Answerer):
@@ -68,6 +69,7 @@ def draw(folder: Path, seed: int, index: int) -> Target:
     first, *others = document.pages
     first.save(path, **({"save_all": True, "append_images": others, "resolution": 200} if others else {}))
     truth = document.values | {field.name: "none" for field in parse_fields(ABSENT)}
+    truth |= {name.partition(":")[0]: document.values.get(same, "none") for name, same in ALIKE.items()}
     return Target(str(index), (str(path),), columns={f"true_{name}": value for name, value in truth.items()})
 
 
@@ -95,9 +97,14 @@ def main() -> None:
     parser.add_argument("--detail", type=int, help="default: auto")
     parser.add_argument("--cpu-detail", action="store_true", help="on a GPU, choose auto detail as a CPU does")
     parser.add_argument("--absent", action="store_true", help=f"also ask for {' and '.join(ABSENT)}, which none has")
+    parser.add_argument(
+        "--alike", action="store_true", help="ask instead for two absent look-alikes, and two real fields"
+    )
     parser.add_argument("--dump", type=Path, help="write each row with all its readings to this file, as JSON lines")
     args = parser.parse_args()
-    question = Question(PROMPT, detail=args.detail, fields=parse_fields(FIELDS + ABSENT * args.absent))
+    question = Question(
+        PROMPT, detail=args.detail, fields=parse_fields(ALIKE if args.alike else FIELDS + ABSENT * args.absent)
+    )
     backend, _ = open_backend(settings := Settings(args.model, device=args.device))
     backend.slow |= args.cpu_detail
     with closing(Model(backend, settings=settings)) as model, tempfile.TemporaryDirectory() as folder:

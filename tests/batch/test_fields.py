@@ -97,6 +97,29 @@ def test_print_too_small_for_the_chosen_detail_marks_even_a_confident_value(batc
     assert row["check"] == "total" and "too small" in row["notes"]
 
 
+@pytest.mark.parametrize(
+    ("target", "field", "reply", "labelled", "marked"),
+    [
+        ("page.png", "po_number", "00417", 0.1, True),
+        ("page.png", "po_number", "00417", 0.8, False),
+        ("page.png", "number", "00417", 0.1, False),
+        ("page.png", "vendor_name", "Alder", 0.1, False),
+        ("page.png", "po_number=What is the order called?", "00417", 0.1, False),
+        ("photos/1.png", "cat_count:integer", "2", 0.1, False),
+    ],
+)
+def test_a_number_under_a_name_that_is_not_printed_is_marked(batch, target, field, reply, labelled, marked):
+    page = Image.new("RGB", (448, 448), "white")
+    ImageDraw.Draw(page).multiline_text((9, 9), "Invoice number 00417\n" * 6, "black", font_size=36)
+    page.save("page.png")
+    replying(batch, lambda name, request: (reply, 0.99))
+    batch.backend.scores = lambda request, choices: (
+        [labelled, 1 - labelled] if "appear" in request.plan.prompt.messages[0].text else [1, 0]
+    )
+    row = one_row(batch, target, field)
+    assert (bool(row["check"]), "no such label" in (row["notes"] or "")) == (marked, marked)
+
+
 def test_a_model_that_gives_no_confidence_is_not_trusted(batch):
     batch.backend.script, batch.backend.scores = "12", lambda request, choices: is_shown(request)
     row = one_row(batch, "photos/1.png", "total:number")

@@ -23,6 +23,7 @@ SURE = 0.9  # a value with less confidence is doubtful
 PLAUSIBLE = 0.5  # one with less is a guess, which does not count against a reading from another part of a document
 # The model's probability that a field is not in the image: from the first it is left empty, from the second unmarked.
 ABSENT, CLEARLY_ABSENT = 0.6, 0.75
+LABELLED = 0.4  # its probability that a field's name is printed, below which the value is marked
 
 UNSURE = "the model is unsure"
 
@@ -60,6 +61,8 @@ class FieldReader:
             cell = self._write(field, request)
             if self._can_choose and (field.type != "text" or cell.value is None or is_unsure(cell)):
                 cell = self._if_present(field, cell)
+            if self._can_choose and not cell.doubt and self._may_be_another(field, cell):
+                return replace(cell, doubt="no such label seems to be printed, so this may be another value")
         if not cell.doubt and any(image.print == "too_small" for image in request.budget.images):
             return replace(cell, doubt="the print is too small at this detail")
         return cell
@@ -91,6 +94,23 @@ class FieldReader:
         confidence = max(weights)
         printed = options[weights.index(confidence)] if confidence else ""
         return Cell(normalize(field, printed).value, round(confidence, 4), printed, UNSURE * (confidence < SURE))
+
+    def _may_be_another(self, field: Field, cell: Cell) -> bool:
+        """Asked for a due date, a model gives any date, and says that a due date is shown. It knows which words are.
+
+        Only a name of several words singles out one of a page's numbers. A vendor has no label, nor has a photo.
+        """
+        name, in_print = (
+            field.name.replace("_", " "),
+            any(image.print != "none" for image in self._request.budget.images),
+        )
+        if cell.value is None or not (in_print and " " in name and any(map(str.isdigit, cell.printed))):
+            return False
+        if field.hint.endswith(("?", "？")):  # the name is then only the column's
+            return False
+        request = self._price(f'Does the text "{name}" appear in the image? Answer yes or no.')
+        yes, no = self._model.score(request, ("yes", "no"), self._cancel, background=True)
+        return yes + no >= LITTLE_WEIGHT and yes / (yes + no) < LABELLED
 
     def _if_present(self, field: Field, cell: Cell) -> Cell:
         """A model that is asked for a value gives one, so whether the image has it is a question of its own."""

@@ -85,6 +85,7 @@ export const RUNS = {
   "Confusion table": "混淆矩阵",
   "No row matches.": "没有匹配的行。",
   "Rows appear here as they finish.": "每完成一行就会显示在这里。",
+  "no such label seems to be printed, so this may be another value": "图中似乎没有这个名称，读到的可能是别的值",
   "the model read a value, but thinks that there is none": "模型读到了一个值，但认为图中并没有",
   "{marked} of {n} right were marked": "{n} 个正确答案中有 {marked} 个也被标记",
 };
