@@ -157,6 +157,40 @@ def test_someone_elses_file_and_an_edited_one_are_left_alone(batch):
         assert path.read_bytes() == before
 
 
+def test_an_answer_changed_by_hand_is_kept_and_noted_but_not_scored_as_the_models(batch):
+    Path("list.csv").write_text("file,label\nphotos/1.png,Yes\nphotos/2.png,No\n")
+    batch.backend.scores = lambda request, choices: [0.9, 0.1]
+    command = "list.csv", "--choices", "Yes,No", "--truth", "label", "-o", "out.csv"
+    batch.run(*command)
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b'2.png","Yes"', b'2.png","No"'))
+    for _ in range(2):
+        assert batch.run(*command) == 0 and "1 of 2 right" in batch.err
+        cells = [(row["answer"], row["probability"], row["notes"]) for row in read_csv("out.csv")]
+        assert cells == [("Yes", "0.9", ""), ("No", "", "answer: corrected by hand.")]
+
+
+def test_an_output_keeps_its_permissions_and_a_read_only_one_is_refused(batch, monkeypatch):
+    batch.run("photos/1.png", "-o", "out.csv")
+    Path("out.csv").chmod(0o600)
+    batch.run("photos/2.png", "-o", "out.csv")
+    assert Path("out.csv").stat().st_mode & 0o777 == 0o600
+    monkeypatch.setattr("os.access", lambda path, mode: Path(path).name != "out.csv")  # root may write anything
+    assert batch.run("photos", "-o", "out.csv") == 2 and "read-only" in batch.err
+    assert len(read_csv("out.csv")) == 2
+
+
+def test_a_finished_batch_that_is_run_again_repeats_its_warnings(batch):
+    batch.backend.script = "Yes"
+    for _ in range(2):
+        assert batch.run("photos", "-o", "out.csv") == 0
+        assert "6 of 6 rows got the same answer" in batch.err and "whatever it is shown" in batch.err
+
+
+def test_a_forgotten_question_does_not_swallow_the_first_image(batch):
+    assert batch.run("photos/2.png", "--field", "total", prompt="photos/1.png") == 2
+    assert "where the question belongs" in batch.err and not batch.backend.requests
+
+
 def test_two_runs_cannot_share_a_file(batch):
     with open_output(Path("out.csv"), Recipe(batch.model, Question("")), [], overwrite=False):
         assert batch.run("photos", "-o", "out.csv") == 2

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +16,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from vlmchat.core.errors import InputError, VlmchatError
+
+_REMEDIES: dict[int | None, str] = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some space",
+    errno.EACCES: "Close it in other programs, or choose a folder that you may write to",
+}
 
 
 @contextmanager
@@ -35,8 +43,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "Free some space, close the file in other programs or choose another, then run this again."
-        raise VlmchatError(f"{path} cannot be written: {error.strerror}. {remedy}") from None
+        remedy = _REMEDIES.get(error.errno, "Choose another place for it")
+        raise VlmchatError(f"{path} cannot be written: {error.strerror}. {remedy}, then run this again.") from None
 
 
 def whole_lines(path: Path) -> str:
@@ -54,6 +62,8 @@ def replace_file(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{digest(os.fsencode(path.name))}.part")
     try:
         with draft.open("wb") as file:
+            with suppress(OSError):  # it is new, or its drive keeps no permissions
+                shutil.copymode(path, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

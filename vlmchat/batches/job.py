@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from vlmchat.batches.answerer import Answerer, Reader
 from vlmchat.batches.documents import Documents
+from vlmchat.batches.lists import has_media_suffix
 from vlmchat.batches.output import WorkbookOutput, check_name, open_output
 from vlmchat.batches.question import Question
 from vlmchat.batches.recipe import Recipe
@@ -41,6 +43,10 @@ class Job:
     def __init__(self, question: Question, given: Sequence[str], options: JobOptions) -> None:
         if options.per not in ("file", "page"):
             raise InputError(f"per must be file or page, not {options.per!r}.")
+        if has_media_suffix(question.text) and os.path.isfile(question.text):
+            raise InputError(
+                f'{question.text} is a file, where the question belongs. Begin with one, as in "Read this."'
+            )
         if options.output:
             check_name(options.output)
         found = find_targets(given, options.columns)

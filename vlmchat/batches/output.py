@@ -26,6 +26,7 @@ from vlmchat.batches.rows import Row, Target
 from vlmchat.batches.run import Journal
 from vlmchat.batches.scoring import Score
 from vlmchat.batches.targets import locate
+from vlmchat.batches.values import comparable
 from vlmchat.batches.workbook import encode_workbook
 from vlmchat.core.errors import InputError
 from vlmchat.images import count_pages
@@ -89,6 +90,8 @@ class Output(Journal):
         with writing(self._path):
             if not overwrite and self._path.exists() and self._path.stat().st_size:
                 self._resume()
+            if self._path.exists() and not os.access(self._path, os.W_OK):  # replacing it would succeed
+                raise InputError(f"{self._path} is read-only. Allow writing to it, or choose another output file.")
             self._path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
         self.rows = {key: entry.row for key, entry in self._entries.items()}
@@ -249,6 +252,7 @@ def _as_written(entry: Entry, record: Record) -> Entry:
     answer, probability, finish_reason, error = (record[name] or None for name in COLUMNS[1:])
     probability = probability and float(probability)
     answer = answer or (None if error else "")
-    return replace(
-        entry, row=replace(entry.row, answer=answer, probability=probability, finish_reason=finish_reason, error=error)
-    )
+    row = replace(entry.row, answer=answer, probability=probability, finish_reason=finish_reason, error=error)
+    if entry.row.answer and not error and comparable(answer) != comparable(entry.row.answer):
+        row = replace(row, probability=None, by_hand="corrected", replaced=row.replaced or entry.row.answer)
+    return replace(entry, row=row)

@@ -28,7 +28,7 @@ _DISTRUST = "do not trust the other answers either. Reword the question or try a
 def review(
     answerer: Answerer, targets: Sequence[Target], rows: Mapping[str, Row], read: Reader, cancel: threading.Event
 ) -> list[Notice]:
-    """Warnings about a finished batch. It may put one or two control questions to the model."""
+    """Warnings about a finished batch. It may put one or two control questions to the model, and load it for them."""
     asked = [target for target in targets if target.key in rows and not rows[target.key].error]
     answered = [rows[target.key] for target in asked]
     total = f"{len(answered):,}"

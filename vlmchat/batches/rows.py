@@ -44,6 +44,7 @@ class Row:
     columns: Mapping[str, str] = field(default_factory=dict)  # its target's
     data: Any = None  # under a schema, the answer's value; it is not stored
     by_hand: str = ""  # "checked" or "corrected", once a person has reviewed `answer`
+    replaced: str | None = None  # the model's answer, where a person changed it in the output file
 
     def as_dict(self) -> dict[str, Any]:
         """For storing as JSON."""

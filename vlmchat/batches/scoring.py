@@ -138,7 +138,7 @@ def _score(rows: Sequence[Row], column: str, field: Field | None, choices: Seque
             cell = row.cells[field.name]
             values, marked = (_true_value(field, label), cell.value), bool(cell.doubt)
         else:
-            values, marked = (_as_choice(label, choices), row.answer), row.unsure
+            values, marked = (_as_choice(label, choices), row.replaced or row.answer), row.unsure
         truth, answer = (classes.setdefault(comparable(value), as_text(value)) for value in values)
         pairs[truth, answer] += 1
         if truth == answer:

@@ -68,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
             show_loading(model)
             batch.prepare()
             _show_progress(batch, len(job.targets), job.notices)
+        else:
+            list(batch.work())  # for its warnings, which no output holds
     rows, scores = [job.rows[target.key] for target in job.targets], job.scores()
     warnings = [notice.text for notice in batch.warnings]
     for warning in warnings:
