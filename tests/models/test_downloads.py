@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,23 @@ def test_sizes_are_the_hub_clients_and_a_part_is_told_from_the_whole(hub):
     checkpoint.download()
     (theirs,), ours = scan_cache_dir(cache_root()).repos, downloads.downloaded()["org/model"]
     assert ours.whole and ours.size == pytest.approx(theirs.size_on_disk, abs=2000)
+
+
+@pytest.mark.parametrize("doomed", ["tmp-of-the-client", "snapshots", ""])
+def test_a_folder_that_goes_while_it_is_listed_spoils_nothing_else(snapshot, monkeypatch, doomed):
+    shutil.copytree(cache_folder("org/model"), cache_folder("org/busy"), symlinks=True)
+    before, folder, scandir = downloads.downloaded(), cache_folder("org/busy") / doomed, os.scandir
+    folder.mkdir(exist_ok=True)
+
+    def too_late(path):
+        if os.path.normpath(path) == str(folder) and folder.exists():
+            folder.rename(cache_root() / "gone")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", too_late)
+    after = downloads.downloaded()
+    assert not folder.exists() and after["org/model"] == before["org/model"]
+    assert after == before or doomed != "tmp-of-the-client"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -34,7 +35,8 @@ def downloaded() -> dict[str, Download]:
     found = {}
     for folder in sorted(cache_root().glob("models--*--*")):
         name = folder.name.removeprefix("models--").replace("--", "/")
-        if folder.is_dir() and (name in catalog.NAMES or any(map(_sees, folder.glob("snapshots/*/config.json")))):
+        configs = (folder / path for path in glob.iglob("snapshots/*/config.json", root_dir=folder))
+        if folder.is_dir() and (name in catalog.NAMES or any(map(_sees, configs))):
             snapshot = cached_snapshot(folder)
             found[name] = Download(name, size_of(name), snapshot is not None and is_whole(snapshot))
     return found
@@ -92,9 +94,9 @@ def claimed(model: str) -> Iterator[None]:
 def size_of(name: str) -> int:
     """A snapshot's files are links to blobs, so each file is counted once."""
     sizes = {}
-    for path in cache_folder(name).rglob("*"):
-        with suppress(OSError):  # a download may rename it meanwhile
-            if path.is_file():
+    for parent, _, files in os.walk(cache_folder(name)):  # unlike `rglob`, it passes over a folder that has just gone
+        for path in (Path(parent, file) for file in files):
+            with suppress(OSError):  # a download may rename it meanwhile
                 sizes[path.resolve()] = path.stat().st_size
     return sum(sizes.values())
 
