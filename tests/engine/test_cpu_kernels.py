@@ -17,7 +17,7 @@ from vlmchat.engine.layers import cpu_head
 from vlmchat.engine.layers.cpu_linear import Cpu4, Cpu16, CpuBfloat16, Torch4
 from vlmchat.engine.vision.cpu_linear import Int16Linear
 
-ROWS = [1, 5, 6, 7, Torch4.MAX_ROWS, Cpu16.MAX_ROWS + 1]
+ROWS = [*range(1, 10), Torch4.MAX_ROWS, Cpu16.MAX_ROWS + 1]
 
 
 @pytest.fixture

@@ -3,33 +3,42 @@
 
 #include "common.h"
 
-enum { PANEL = 32 }; /* outputs in a task */
+enum { PANEL = 32, TALLEST = 6 }; /* outputs in a task, and rows in a tile */
 
-INLINE void tile_16bit(const Matrix *matrix, const float *x, float *y, int64_t first, int height, int kind) {
+/* Widening a weight competes with multiplying, so a tile takes as many rows as the registers have sums for. */
+INLINE void tile_16bit(const Matrix *matrix, const float *x, float *y, int64_t first, int height, int width, int kind) {
     int64_t inputs = matrix->inputs;
     const uint16_t *weights = (const uint16_t *)matrix->weights + first * inputs;
-    __m256 sums[3][4] = {0};
+    __m256 sums[TALLEST][4] = {0};
+#pragma GCC unroll 2
     for (int64_t k = 0; k < inputs; k += 8) {
-        __builtin_prefetch(weights + 4 * (inputs + k));
-        UNROLLED (int n = 0; n < 4; n++) {
-            __m256 weight = load(weights, n * inputs + k, kind);
-            UNROLLED (int m = 0; m < height; m++)
-                sums[m][n] = _mm256_fmadd_ps(weight, _mm256_loadu_ps(x + m * inputs + k), sums[m][n]);
+        __builtin_prefetch(weights + 4 * inputs + width * k);
+        __m256 widened[4];
+        UNROLLED (int n = 0; n < width; n++)
+            widened[n] = load(weights, n * inputs + k, kind);
+        UNROLLED (int m = 0; m < height; m++) {
+            __m256 input = _mm256_loadu_ps(x + m * inputs + k);
+            __asm__("" : "+x"(input)); /* or the compiler loads it again for each output */
+            UNROLLED (int n = 0; n < width; n++)
+                sums[m][n] = _mm256_fmadd_ps(widened[n], input, sums[m][n]);
         }
     }
-    __m128 bias = matrix->bias ? _mm_loadu_ps(matrix->bias + first) : _mm_setzero_ps();
-    UNROLLED (int m = 0; m < height; m++)
-        _mm_storeu_ps(y + m * matrix->outputs + first, four_sums(sums[m]) + bias);
+    UNROLLED (int m = 0; m < height; m++) {
+        __m128 totals = four_sums(sums[m]);
+        UNROLLED (int n = 0; n < width; n++)
+            y[m * matrix->outputs + first + n] = totals[n] + (matrix->bias ? matrix->bias[first + n] : 0);
+    }
 }
 
 INLINE void panel_16bit(const Matrix *matrix, const float *x, float *y, int64_t rows, int64_t panel, int kind) {
-    for (int64_t first = panel; first < panel + PANEL && first < matrix->outputs; first += 4) {
-        for (int64_t row = 0; row < rows; row += 3) {
-            const float *from = x + row * matrix->inputs;
-            float *to = y + row * matrix->outputs;
-            if (rows - row >= 3) tile_16bit(matrix, from, to, first, 3, kind);
-            else if (rows - row == 2) tile_16bit(matrix, from, to, first, 2, kind);
-            else tile_16bit(matrix, from, to, first, 1, kind);
+    for (int64_t row = 0, height; row < rows; row += height) {
+        int64_t left = rows - row;
+        height = left <= TALLEST ? left : left <= 8 ? 4 : TALLEST;
+        UNROLLED (int tall = 1; tall <= TALLEST; tall++) {
+            int width = tall > 2 ? 2 : 4;
+            if (tall == height)
+                for (int64_t first = panel; first < panel + PANEL && first < matrix->outputs; first += width)
+                    tile_16bit(matrix, x + row * matrix->inputs, y + row * matrix->outputs, first, tall, width, kind);
         }
     }
 }
