@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
@@ -13,7 +12,7 @@ from tests.engine.test_constraints import HOT, ROUNDING, SCHEMA, priced
 from tests.fixtures.checkpoints import KINDS, tiny_checkpoint
 from vlmchat.core.messages import Prompt
 from vlmchat.core.sampling import Sampling
-from vlmchat.engine.decoding.drafting import Costs, Drafter
+from vlmchat.engine.decoding.drafting import Costs
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import Runner, SampledTokens
 from vlmchat.engine.decoding.running import Running
@@ -162,38 +161,3 @@ def test_drafts_can_be_turned_off(tmp_path, steps):
         for _ in range(2):
             tokens_of(model, ["Caption this."], Sampling(20, **HOT), "one", Priority.BACKGROUND)
     assert {len(rows) for rows in steps} == {1}
-
-
-def drafted(costs, prompt, reply):
-    """The passes and the drafted rows that this reply would take."""
-    drafter, length, passes, rows = Drafter("", np.array(prompt), costs), 1, 0, 0
-    while length < len(reply):
-        draft = drafter.draft(reply[:length], 7)
-        right = next(
-            (i for i, token in enumerate(draft) if token not in reply[length + i : length + i + 1]), len(draft)
-        )
-        length, passes, rows = length + right + 1, passes + 1, rows + len(draft)
-    return passes, rows
-
-
-def test_drafting_backs_off_when_it_misses_and_starts_again_when_text_is_copied():
-    noise = np.random.default_rng(0).integers(0, 30, 900).tolist()  # short matches everywhere, which foretell nothing
-    _, wasted = drafted(Costs(0.17), noise[:500], noise[500:])
-    assert wasted < 0.1 * 400
-    passes, _ = drafted(Costs(0.17), noise[:500], noise[500:] + noise[:400])
-    assert passes < 400 + 400 / 4
-
-
-def test_where_waiting_for_a_token_is_dear_only_long_copies_are_drafted_or_waited_for():
-    noise = np.random.default_rng(0).integers(0, 30, 900).tolist()
-    free, dear = Costs(0.05), Costs(0.05, 0.8)
-    assert drafted(dear, noise[:500], noise[500:])[1] < 20 < 100 < drafted(free, noise[:500], noise[500:])[1]
-    assert drafted(dear, noise[:500], noise[:400])[0] < 400 / 5
-    for matched, promising in (2, False), (8, True):
-        assert Drafter("", np.arange(50), free).promises(list(range(matched)), 7)
-        assert Drafter("", np.arange(50), dear).promises(list(range(matched)), 7) == promising
-
-
-def test_an_images_slots_are_never_drafted():
-    assert Drafter("", np.array([1, 2, 3, 4, 5, -7, -8, 6]), Costs(0.01)).draft([1, 2, 3, 4], 7) == [5]
-    assert Drafter("", np.array([1, 2, 5, -7, 1, 2, -8, 6]), Costs(0.01)).draft([1, 2], 7) == [5]

@@ -19,6 +19,7 @@ from vlmchat.core.sampling import Sampling
 from vlmchat.engine.cache.features import FeatureCache
 from vlmchat.engine.cache.kv_cache import PAGE, pages_for
 from vlmchat.engine.decoding.compiled import CompiledPath
+from vlmchat.engine.decoding.guesses import Outlines
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.probes import error_against_plain
 from vlmchat.engine.decoding.request import EngineRequest, Priority
@@ -75,7 +76,8 @@ class Engine:
         """This process's worker. A ZeroGPU request runs in a fork, which has the weights but no threads."""
         with self._starting:
             if self._scheduler is None or self._process != os.getpid():
-                self._scheduler, self._process = Scheduler(self._start, self.family.stop_ids), os.getpid()
+                outlines = Outlines(self.family.tokenizer.spell)
+                self._scheduler, self._process = Scheduler(self._start, self.family.stop_ids, outlines), os.getpid()
             return self._scheduler
 
     def read_ahead(self, plan: Plan, pixels: PixelSource) -> None:

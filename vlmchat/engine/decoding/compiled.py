@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vlmchat.engine.cache.kv_cache import PAGE, Span
+from vlmchat.engine.decoding.drafting import Costs
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.kernels import cpu
@@ -21,6 +22,7 @@ from vlmchat.engine.layers.decoder import Decoder, Layer
 from vlmchat.engine.layers.linear import Linear
 
 _MAX_CANDIDATES = 128  # for more, a sort is quicker than the C sampler's insertion
+_COSTS_16_BIT = Costs(0.08, most_rows=6)  # the rows of one tile are multiplied while the weights are waited for
 
 
 class CompiledPath(PlainPath):
@@ -30,6 +32,8 @@ class CompiledPath(PlainPath):
         super().__init__(decoder)
         spec, head, down = decoder.spec, decoder.head, decoder.layers[-1].down
         self.exact_rows = 8 if isinstance(down, CpuBfloat16) else 64
+        if not isinstance(down, Cpu4):
+            self.costs = _COSTS_16_BIT
         self._width = max(linear.out_features for layer in decoder.layers for linear in _linears(layer))
         self._width = max(self._width, spec.heads * spec.head_dim)
         self._layers = (structures.Layer * spec.layers)(*map(_describe, decoder.layers))

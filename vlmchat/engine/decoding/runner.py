@@ -16,7 +16,8 @@ from vlmchat.engine.cache.features import FeatureCache, Resumable
 from vlmchat.engine.cache.kv_cache import PrefixCache, Span, pages_for, writable
 from vlmchat.engine.cache.sequence import Sequence
 from vlmchat.engine.cache.snapshots import Snapshot, SnapshotCache, lengths_to_copy
-from vlmchat.engine.decoding.drafting import DRAFT_ROWS, EarlierRows
+from vlmchat.engine.decoding.drafting import DRAFT_ROWS
+from vlmchat.engine.decoding.guesses import EarlierRows
 from vlmchat.engine.decoding.mtp import MtpRunner
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History

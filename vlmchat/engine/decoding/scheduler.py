@@ -20,6 +20,7 @@ from torch import Tensor
 from vlmchat.core.errors import GenerationError, OutOfMemoryError
 from vlmchat.engine.cache.sequence import Sequence
 from vlmchat.engine.decoding.drafting import DRAFT_ROWS, Drafter, MtpRecord
+from vlmchat.engine.decoding.guesses import Outlines
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import ChunkSize, Runner, SampledTokens
 from vlmchat.engine.decoding.running import Running, Step, draft_rows, plan_step
@@ -42,9 +43,11 @@ class Limits:
 
 
 class Scheduler:
-    def __init__(self, start: Callable[[], tuple[Runner, Limits]], stop_ids: frozenset[int]) -> None:
+    def __init__(
+        self, start: Callable[[], tuple[Runner, Limits]], stop_ids: frozenset[int], outlines: Outlines
+    ) -> None:
         """`start` runs on the worker, so that what it warms up belongs to that thread."""
-        self._stop_ids = stop_ids
+        self._stop_ids, self._outlines = stop_ids, outlines
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._waiting: list[EngineRequest] = []
         self._running: list[Running] = []
@@ -126,7 +129,7 @@ class Scheduler:
             if self.limits.speculation and (costs := self.runner.path.costs).row < 1:
                 batch = request.priority == Priority.BACKGROUND
                 earlier = self.runner.earlier_rows.of(running.sequence.owner) if batch else ""
-                running.drafter = Drafter(earlier, running.sequence.prompt, costs)
+                running.drafter = Drafter(earlier, running.sequence.prompt, costs, self._outlines)
                 running.mtp = MtpRecord() if self.runner.mtp else None
             running.prefill = self._start_prefill(running)
             self._running.append(running)
