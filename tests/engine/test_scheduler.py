@@ -3,6 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -16,6 +17,7 @@ from tests.fixtures.checkpoints import rewrite, tiny_checkpoint
 from tests.fixtures.choices import chance_of_answer
 from tests.fixtures.turns import texts
 from vlmchat import Chat, GenerationError, OutOfMemoryError
+from vlmchat.backends import local
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.runtime.request import PricedRequest
@@ -50,6 +52,32 @@ def passes(scheduler, monkeypatch):
 
 def chat(model, **options):
     return Chat(model, **{"detail": 1, "max_tokens": 6} | options)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_one_of_many_replies_is_gathered_whole_and_its_end_does_not_wait(model, scheduler, monkeypatch, fails):
+    submit, step, woken = scheduler.submit, scheduler.runner.step, []
+    reading = threading.Event()
+
+    def watched(request):
+        wait = request.ended.wait
+        request.ended.wait = lambda _: reading.set() or woken.append(wait(60))
+        submit(request)
+
+    def after_the_first_token(rows):
+        assert reading.wait(60)
+        if fails:
+            raise GenerationError("Broken.")
+        return step(rows)
+
+    alone = chat(model, temperature=0).ask("Hi")
+    model.backend.clear_caches()
+    monkeypatch.setattr(local, "_FEW_REPLIES", 0)
+    monkeypatch.setattr(scheduler, "submit", watched)
+    monkeypatch.setattr(scheduler.runner, "step", after_the_first_token)
+    with pytest.raises(GenerationError, match="Broken") if fails else nullcontext():
+        assert chat(model, temperature=0).ask("Hi").token_ids == alone.token_ids
+    assert woken == [True] and not model.backend._replying
 
 
 def test_the_meter_equals_what_the_engine_ran(model, passes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -45,6 +46,11 @@ class EngineRequest:
     cancelled: bool = False
     cached_tokens: int = 0
     events: queue.SimpleQueue[Drawn | End | Exception] = field(default_factory=queue.SimpleQueue)
+    ended: threading.Event = field(default_factory=threading.Event)  # the last event is in `events`
+
+    def end(self, last: End | Exception) -> None:
+        self.events.put(last)
+        self.ended.set()
 
     @property
     def pages(self) -> int:

@@ -99,7 +99,7 @@ class Scheduler:
                     self._inbox.get()()
                     busy = bool(self._waiting or self._running)
         for request in self._waiting + [running.request for running in self._running]:
-            request.events.put(GenerationError("The model was unloaded during this reply. Send the message again."))
+            request.end(GenerationError("The model was unloaded during this reply. Send the message again."))
         self._waiting, self._running, self._in_flight = [], [], None
 
     def _iterate(self) -> bool:
@@ -303,7 +303,7 @@ class Scheduler:
                 request.matcher.advance(drawn.token)
 
     def _finish(self, running: Running, result: Any, stop_token: Drawn | None = None) -> None:
-        running.request.events.put(End(result, stop_token))
+        running.request.end(End(result, stop_token))
         self._release(running)
 
     def _release(self, running: Running) -> None:
@@ -337,4 +337,4 @@ class Scheduler:
         if isinstance(error, GenerationError):  # the caches may be what is too large, or hold the bad numbers
             self.runner.clear(release=isinstance(error, OutOfMemoryError))
         for running in failed:
-            running.request.events.put(error)
+            running.request.end(error)
