@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     atexit.register(gc.freeze)  # or Python takes half a second to look for garbage among torch's objects
     model, request = read_request(args)
-    with closing(model):
+    with _collecting_seldom(), closing(model):
         try:
             request.check(model.capabilities)
         except OverBudgetError as error:
@@ -84,6 +84,17 @@ def _unsure(done: Done) -> list[str]:
     if done.confidence:
         return [path or "/" for path, confidence in done.confidence.items() if confidence < SURE]
     return list(dict.fromkeys(value["text"] for value in unsure_values(done)))
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Importing torch makes so many lasting objects that looking for garbage among them takes a quarter of a second."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager
