@@ -44,6 +44,7 @@ def test_where_waiting_for_a_token_is_dear_only_long_copies_are_drafted_or_waite
 def test_drafts_stay_within_the_rows_that_are_cheap(streams, length):
     drafter = Drafter("", np.arange(50), Costs(0.01, most_rows=6), WORDS)
     assert drafter.draft(list(range(10)), 7, streams) == list(range(10, 10 + length))
+    assert drafter.draft(list(range(10)), 7, streams, after=[10, 11]) == list(range(12, 10 + length))
 
 
 def test_an_images_slots_are_never_drafted():

@@ -36,7 +36,7 @@ class Drafter:
         draft, most_gain, after = "", self._costs.wait, tuple(after)
         for guesser in self._guessers:
             guess, rates = guesser.guess(reply, after, most)
-            count, gain = self._best(rates, streams)
+            count, gain = self._best(rates, streams, len(after))
             if gain > most_gain:
                 draft, most_gain = guess[:count], gain
         return list(map(ord, draft))
@@ -46,11 +46,11 @@ class Drafter:
         wait, chances = self._costs.wait, [guesser.guess(reply, (), most + 1)[1] for guesser in self._guessers]
         return any(len(rates) > 1 and rates[0] * (self._best(rates[1:], streams)[1] - wait) > wait for rates in chances)
 
-    def _best(self, rates: list[float], streams: int) -> tuple[int, float]:
+    def _best(self, rates: list[float], streams: int, forced: int = 0) -> tuple[int, float]:
         """How many of the guessed tokens are worth a row, and the time that they should save, in passes."""
         row, count = self._costs.row, 0
         chance, tokens, cost = 1.0, float(streams), 1 + (streams - 1) * row
-        for rate in rates[: max(self._costs.most_rows // streams - 1, 0)]:
+        for rate in rates[: max(self._costs.most_rows // streams - 1 - forced, 0)]:
             chance *= rate
             if chance / row <= tokens / cost:
                 break
