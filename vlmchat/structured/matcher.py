@@ -19,6 +19,7 @@ from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
 from vlmchat.core.thinking import CLOSE, TAGS
 from vlmchat.structured.alternatives import Alternatives
+from vlmchat.structured.brackets import Brackets
 
 MAX_DIGITS = 32  # in a row in a JSON number; a grammar alone would let 0.333... run to the reply's limit
 MAX_EXPONENT_DIGITS = 2
@@ -65,6 +66,7 @@ class Vocabulary:
         tokens = [self._names[id_].encode() if id_ in self._names else self.spell(id_) for id_ in range(self.size)]
         self.leading_digits = np.array([len(token) - len(token.lstrip(_DIGITS)) for token in tokens])
         self.longest_digits = int(self.leading_digits.max())
+        self.brackets = Brackets(tokens)
         source = _Source(
             tokens=tokens, special_token_ids=[*self._names], eos_token_id=self.stop_ids[0], encode=self.tokenize
         )
@@ -150,6 +152,14 @@ class Matcher:
             raise InputError(f"The schema could not be followed ({cause}). Make it simpler.")
         if self._is_json:
             self._end_long_number()
+            self._close_dead_ends()
+
+    def _close_dead_ends(self) -> None:
+        dead_ends = self._vocabulary.brackets.dead_ends(self._parser, self.mask)
+        if dead_ends and _OUTSIDE_STRINGS.fullmatch(self._text):
+            self.mask = self.mask.copy()
+            for token in dead_ends:
+                self.mask.view(np.uint32)[token // 32] ^= np.uint32(1 << token % 32)
 
     def _end_long_number(self) -> None:
         tail = bytes(self._text[-MAX_DIGITS:])
