@@ -56,11 +56,12 @@ WITH_TOP_K = [
     Sampling(temperature=1.5, top_k=5, repetition_penalty=1.5),
 ]
 WITHOUT = [Sampling(temperature=1.0), Sampling(temperature=0.8, top_p=0.5, repetition_penalty=0.7)]
+WITHOUT += [Sampling(temperature=2.0, top_p=0.9)]  # which keeps hundreds of tokens
 
 
 @pytest.mark.parametrize(
     ("sampler", "options"),
-    [(plain, o) for o in WITH_TOP_K + WITHOUT] + [(s, o) for s in (tuned, compiled) for o in WITH_TOP_K],
+    [(s, o) for s in (plain, compiled) for o in WITH_TOP_K + WITHOUT] + [(tuned, o) for o in WITH_TOP_K],
 )
 def test_distribution_equals_transformers(sampler, options):
     """With evenly spaced random numbers, each token's share is its probability to within one draw."""
@@ -70,6 +71,19 @@ def test_distribution_equals_transformers(sampler, options):
     shares, expected = torch.bincount(tokens, minlength=VOCAB) / count, transformers_probabilities(logits, options)
     assert (shares - expected).abs().max() <= 1.01 / count
     assert not shares[expected == 0].any()
+
+
+@pytest.mark.parametrize("sampler", [plain, compiled])
+@pytest.mark.parametrize("allowed", [5, 400])
+def test_without_top_k_every_allowed_token_of_equal_score_is_drawn_and_no_other(sampler, allowed):
+    tokens = torch.arange(VOCAB)[-3 * allowed :: 3]
+    uniforms = [(index + 0.5) / allowed for index in range(allowed)] + [0.0, 1.0]
+    draws = [Draw(slot, Sampling(temperature=1), uniform) for slot, uniform in enumerate(uniforms)]
+    numbers = torch.tensor([each.numbers(VOCAB) for each in draws], device=DEVICE)
+    masks = torch.from_numpy(pack(torch.isin(torch.arange(VOCAB), tokens).numpy())).repeat(len(draws), 1).to(DEVICE)
+    logits = torch.zeros(len(draws), VOCAB, device=DEVICE)
+    drawn = sampler(logits, draws, numbers, masks, History(len(draws), VOCAB, DEVICE))[:, 0].long().tolist()
+    assert sorted(drawn[:allowed]) == tokens.tolist() and set(drawn[allowed:]) <= set(drawn[:allowed])
 
 
 @pytest.mark.parametrize("sampler", [plain, tuned, compiled])

@@ -21,7 +21,7 @@ from vlmchat.engine.layers.cpu_linear import Compiled, Cpu4, Cpu16, CpuBfloat16
 from vlmchat.engine.layers.decoder import Decoder, Layer
 from vlmchat.engine.layers.linear import Linear
 
-_MAX_CANDIDATES = 128  # for more, a sort is quicker than the C sampler's insertion
+_FEW_CANDIDATES = 128  # the C sampler takes up to this many, or all
 _COSTS_16_BIT = Costs(0.08, most_rows=6)  # the rows of one tile are multiplied while the weights are waited for
 
 
@@ -70,7 +70,7 @@ class CompiledPath(PlainPath):
         return logits[:, : self.decoder.spec.vocab]
 
     def sample(self, logits: Tensor, draws: Sequence[Draw], history: History) -> Tensor:
-        if max(draw.candidates(logits.shape[1]) for draw in draws) > _MAX_CANDIDATES:
+        if any(_FEW_CANDIDATES < draw.candidates(logits.shape[1]) < logits.shape[1] for draw in draws):
             return super().sample(logits, draws, history)
         return sample(logits, draws, self._numbers(draws), self._masks(draws), history)
 
@@ -94,7 +94,8 @@ def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, masks: Tensor
     shown = max(draw.sampling.top_logprobs for draw in draws)
     masks = torch.empty(len(draws), 0, dtype=torch.int32) if masks is None else masks
     results = torch.empty(len(draws), 2 + 2 * shown, dtype=torch.float32)
-    tensors = logits.contiguous(), numbers, masks, history.counts, history.newest, results
+    scores = torch.empty(2 * logits.shape[1] + 8, dtype=torch.float32)
+    tensors = logits.contiguous(), numbers, masks, history.counts, history.newest, results, scores
     cpu.call("sample", *tensors, *logits.shape, masks.shape[1], shown)
     return results
 
