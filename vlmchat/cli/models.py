@@ -47,9 +47,8 @@ def _list(args: argparse.Namespace) -> None:
         cells = (format(cell, f"{side}{width}") for cell, side, width in zip(row, "<>><<", widths, strict=True))
         print(printable("  ".join(cells).rstrip()))
     total = hub.amount(sum(listing.on_disk for listing in listings))
-    print(
-        f"\n{machine.name} has {machine.total_memory / GIB:.1f} GiB of memory. Downloads take {total} in {hub.cache_root()}."
-    )
+    memory = f"{machine.total_memory / GIB:.1f} GiB of memory"
+    print(f"\n{machine.name} has {memory}. Downloads take {total} in {hub.cache_root()}.")
 
 
 def _row(listing: library.Listing, default: str) -> tuple[str, ...]:
