@@ -157,9 +157,9 @@ class Matcher:
     def _close_dead_ends(self) -> None:
         dead_ends = self._vocabulary.brackets.dead_ends(self._parser, self.mask)
         if dead_ends and _OUTSIDE_STRINGS.fullmatch(self._text):
-            self.mask = self.mask.copy()
-            for token in dead_ends:
-                self.mask.view(np.uint32)[token // 32] ^= np.uint32(1 << token % 32)
+            allowed = unpack(self.mask, self._vocabulary.size)
+            allowed[dead_ends] = False
+            self.mask = pack(allowed)
 
     def _end_long_number(self) -> None:
         tail = bytes(self._text[-MAX_DIGITS:])

@@ -28,13 +28,17 @@ INLINE float penalized(float score, int32_t count, const Draw *draw) {
     return score - draw->presence * (count > 1) - draw->frequency * (count >> 1);
 }
 
+INLINE float weight(const float *scores, int64_t rank, const Draw *draw) {
+    return expf((scores[rank] - scores[0]) / draw->temperature);
+}
+
 /* The drawn rank among scores that descend, or -1 if it takes more of them to tell. `rest` is the others' weight. */
 static int64_t drawn_rank(const float *scores, int64_t size, double rest, const Draw *draw) {
     double listed = 0, kept = 0, passed = 0;
     for (int64_t rank = 0; rank < size; rank++)
-        listed += expf((scores[rank] - scores[0]) / draw->temperature);
+        listed += weight(scores, rank, draw);
     int64_t count = 0;
-    do kept += expf((scores[count] - scores[0]) / draw->temperature);
+    do kept += weight(scores, count, draw);
     while (++count < size && kept < draw->top_p * (listed + rest));
     if (rest > 0 && kept < draw->top_p * (listed + rest)) {
         kept += rest;
@@ -42,9 +46,9 @@ static int64_t drawn_rank(const float *scores, int64_t size, double rest, const 
             return -1;
     }
     int64_t rank = 0;
-    while (rank < count - 1 && (passed += expf((scores[rank] - scores[0]) / draw->temperature)) <= kept * draw->uniform)
+    while (rank < count - 1 && (passed += weight(scores, rank, draw)) <= kept * draw->uniform)
         rank++;
-    while (rank && !(expf((scores[rank] - scores[0]) / draw->temperature) > 0))
+    while (rank && !(weight(scores, rank, draw) > 0))
         rank--;
     return rank;
 }
