@@ -1,23 +1,27 @@
 """What speculative decoding gains, with real weights: random ones say nothing about how often a draft is right.
 
-    python -m benchmarks.drafts [--model NAME] [--device cpu]
+    python -m benchmarks.drafts [--model NAME] [--device cpu] [--replay SHAPE]
 
 Each task is answered with drafts off and on in turn, from the same seed. Its prompt is cached, so only decoding counts.
+With --replay, a decoder of that shape then gives the same replies, at its own cost for each pass.
 """
 
 from __future__ import annotations
 
 import argparse
 import statistics
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 from skimage import data
 
 from benchmarks.accuracy.documents import make
+from benchmarks.checkpoints import write_random
+from benchmarks.replay import Replay
 from benchmarks.workload import Bench, loaded, pass_ms, print_table
 from vlmchat.core.sampling import Sampling
 from vlmchat.images import Picture, read_picture
@@ -34,13 +38,18 @@ _FIELDS["required"] = list(_FIELDS["properties"])
 
 @dataclass(frozen=True)
 class Measured:
-    tokens: tuple[int, ...]
+    replies: list[tuple[int, ...]]
     passes: int
     seconds: float
 
 
-def tasks(bench: Bench) -> Iterator[tuple[str, list[PricedRequest], bool]]:
-    """Each one's name, its requests, and whether they are a batch's rows."""
+class Task(NamedTuple):
+    name: str
+    requests: list[PricedRequest]
+    background: bool = False  # they are a batch's rows
+
+
+def tasks(bench: Bench) -> Iterator[Task]:
     photos = [read_picture(Image.fromarray(each())) for each in (data.chelsea, data.coffee, data.astronaut)]
 
     def request(text: str, picture: Picture, **options: Any) -> PricedRequest:
@@ -50,48 +59,73 @@ def tasks(bench: Bench) -> Iterator[tuple[str, list[PricedRequest], bool]]:
         return [read_picture(make(kind, 0, index).pages[0]) for index in range(3)]
 
     described = [request("Describe this image in detail.", photo) for photo in photos]
-    yield "Free description", described, False
+    yield Task("Free description", described)
     texts = [bench.model.answer(each).text.replace(" the ", " teh ", 3) for each in described]
     asked = [f"Rewrite this text with its spelling corrected:\n\n{text}" for text in texts]
-    yield "Correcting an earlier reply", list(map(request, asked, photos)), False
+    yield Task("Correcting an earlier reply", list(map(request, asked, photos)))
     tables, invoices = documents("table"), documents("invoice")
-    yield "A table, in Markdown", [request("Convert this table to Markdown.", each) for each in tables], False
+    yield Task("A table, in Markdown", [request("Convert this table to Markdown.", each) for each in tables])
     lines, fields = json_constraint(_LINES), json_constraint(_FIELDS)
-    yield "A table, under a schema", [request("List the items.", each, constraint=lines) for each in tables], False
-    yield "Three fields of a batch's rows", [request("Read it.", each, constraint=fields) for each in invoices], True
+    yield Task("A table, under a schema", [request("List the items.", each, constraint=lines) for each in tables])
+    yield Task(
+        "Three fields of a batch's rows", [request("Read it.", each, constraint=fields) for each in invoices], True
+    )
 
 
-def measure(bench: Bench, requests: list[PricedRequest], background: bool, speculation: bool) -> Measured:
+def measure(bench: Bench, task: Task, speculation: bool, before: Callable[[Task, int], None]) -> Measured:
     scheduler = bench.backend.engine.scheduler()
     scheduler.limits = replace(scheduler.limits, speculation=speculation)
     scheduler.runner.earlier_rows.clear()
-    step, passes = scheduler.runner.step, []
+    step, passes, replies, seconds = scheduler.runner.step, [], [], 0.0
     scheduler.runner.step = lambda rows: passes.append(None) or step(rows)
-    started = time.perf_counter()
-    replies = [bench.model.answer(request, background=background) for request in requests]
-    seconds = time.perf_counter() - started
+    for index, request in enumerate(task.requests):
+        before(task, index)
+        started = time.perf_counter()
+        replies.append(bench.model.answer(request, background=task.background).token_ids)
+        seconds += time.perf_counter() - started
     del scheduler.runner.step
-    return Measured(tuple(token for done in replies for token in done.token_ids), len(passes), seconds)
+    return Measured(replies, len(passes), seconds)
+
+
+def compare(
+    bench: Bench, tasks: list[Task], before: Callable[[Task, int], None] = lambda *_: None
+) -> dict[str, list[tuple[int, ...]]]:
+    """Print the table, and give each task's replies. `before` is told of each request."""
+    rows, replies = [], {}
+    for task in tasks:
+        measure(bench, task, False, before)
+        pairs = [[measure(bench, task, on, before) for on in (False, True)] for _ in range(REPEATS)]
+        off, on = pairs[0]
+        gain = statistics.median(off.seconds / on.seconds for off, on in pairs)
+        same = "yes" if all(off.replies == on.replies for off, on in pairs) else "no"
+        rows.append([task.name, sum(map(len, on.replies)), off.passes, on.passes, f"{gain:.2f}", same])
+        replies[task.name] = off.replies
+    print_table(["Task", "Tokens", "Passes without drafts", "With", "Speed against none", "Same tokens"], rows)
+    return replies
+
+
+def describe(bench: Bench, name: str) -> None:
+    one, eight = pass_ms(bench, 512)
+    print(f"{name}: {', '.join(bench.backend.describe().values())}")
+    print(f"After 512 tokens, a pass takes {one:.1f} ms, and {eight / one:.2f} times that with 7 drafted tokens.\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--replay", choices=["internvl2-8b", "qwen2.5-vl-7b"], help="needs a GPU")
     args = parser.parse_args()
-    rows = []
-    with loaded(args.model, speculation="on", device=args.device) as bench:
-        for name, requests, background in tasks(bench):
-            measure(bench, requests, background, False)
-            pairs = [[measure(bench, requests, background, on) for on in (False, True)] for _ in range(REPEATS)]
-            off, on = pairs[0]
-            gain = statistics.median(off.seconds / on.seconds for off, on in pairs)
-            same = "yes" if all(off.tokens == on.tokens for off, on in pairs) else "no"
-            rows.append([name, len(on.tokens), off.passes, on.passes, f"{gain:.2f}", same])
-        one, eight = pass_ms(bench, 512)
-        print(f"{args.model}: {', '.join(bench.backend.describe().values())}")
-    print(f"After 512 tokens, a pass takes {one:.1f} ms, and {eight / one:.2f} times that with 7 drafted tokens.\n")
-    print_table(["Task", "Tokens", "Passes without drafts", "With", "Speed against none", "Same tokens"], rows)
+    with loaded(args.model, speculation="on", device=args.device) as bench, tempfile.TemporaryDirectory() as scratch:
+        every = list(tasks(bench))
+        describe(bench, args.model)
+        replies = compare(bench, every)
+        if args.replay:
+            with loaded(str(write_random(args.replay, scratch)), context=bench.model.context) as large:
+                describe(large, args.replay)
+                replay = Replay(bench, large)
+                again = compare(bench, every, lambda task, at: replay.expect(task.requests[at], replies[task.name][at]))
+                print("The replies were", "the real ones." if again == replies else "NOT the real ones.")
 
 
 if __name__ == "__main__":

@@ -30,14 +30,20 @@ def test_drafting_backs_off_when_it_misses_and_starts_again_when_text_is_copied(
     assert passes < 400 + 400 / 4
 
 
-def test_where_waiting_for_a_token_is_dear_only_long_copies_are_drafted_or_waited_for():
+def test_where_waiting_for_a_token_is_dear_only_long_copies_are_drafted():
     noise = np.random.default_rng(0).integers(0, 30, 900).tolist()
     free, dear = Costs(0.05), Costs(0.05, 0.8)
     assert drafted(dear, noise[:500], noise[500:])[1] < 20 < 100 < drafted(free, noise[:500], noise[500:])[1]
     assert drafted(dear, noise[:500], noise[:400])[0] < 400 / 5
-    for matched, promising in (2, False), (8, True):
-        assert Drafter("", np.arange(50), free, WORDS).promises(list(range(matched)), 7)
-        assert Drafter("", np.arange(50), dear, WORDS).promises(list(range(matched)), 7) == promising
+
+
+@pytest.mark.parametrize("in_flight", [1, 3])
+def test_a_draft_starts_after_the_tokens_in_flight_and_needs_them_to_be_likely(in_flight):
+    def draft(matched, in_flight):
+        return Drafter("", np.arange(50), Costs(0.05, 0.3), WORDS).draft(list(range(matched)), 7, in_flight=in_flight)
+
+    assert draft(10, in_flight) == list(range(10 + in_flight, 17 + in_flight))
+    assert draft(3, 0) and not draft(3, in_flight)
 
 
 @pytest.mark.parametrize(("streams", "length"), [(1, 5), (2, 2), (3, 1), (4, 0), (7, 0)])

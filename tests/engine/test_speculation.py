@@ -40,10 +40,9 @@ def drafting(monkeypatch, reply):
     """Draft from this reply, whatever the text suggests. An empty one turns drafts off."""
 
     def draft(running, most, streams, after=()):
-        return list(reply[len(running.sequence.generated) + len(list(after)) :][: max(most, 0)])
+        return list(reply[running.draws + len(list(after)) :][: max(most, 0)])
 
     monkeypatch.setattr(Running, "draft", draft)
-    monkeypatch.setattr(Running, "promises_a_draft", lambda _, most, streams: bool(reply) and most > 0)
 
 
 def without_rounding(monkeypatch, model):
@@ -132,6 +131,25 @@ def test_sampling_keeps_the_models_distribution_when_the_likeliest_reply_is_draf
     seen = Counter(tuple(tokens_of(model, ["Hi"], replace(sampling, seed=seed))[0]) for seed in range(count))
     assert set(seen) <= set(chances) and len(seen) >= 6
     assert chisquare([seen[reply] for reply in chances], [count * chance for chance in chances.values()]).pvalue > 0.01
+
+
+def test_a_reply_may_stop_at_a_token_in_flight_after_which_there_is_a_draft(tmp_path, monkeypatch, steps):
+    monkeypatch.setattr(SampledTokens, "pending", True)
+    oracle, last = tiny_checkpoint("qwen3_5", tmp_path), 3
+    with served(oracle.folder) as model:
+        scheduler, request = model.backend.engine.scheduler(), priced(model, **HOT, max_tokens=12)
+        scheduler._stop_ids = frozenset()
+        drafting(monkeypatch, [])
+        reply = model.answer(request).token_ids
+        scheduler._stop_ids = frozenset([reply[last]])
+        monkeypatch.setattr(Running, "draft", lambda running, *_: [70, 71] * (running.draws == last + 1))
+        model.backend.clear_caches()
+        assert model.answer(request).token_ids == reply[:last]
+        assert [row.drafted for row in steps[-1]] == [False, True, True]
+        plan, more = request.budget.plan, (*reply[: last + 1], 72)
+        ours = model.backend.logits(extended(plan, more), PIXELS)
+    expected = oracle.logits(plan, PIXELS, more)[-1].float()
+    torch.testing.assert_close(ours.log_softmax(0), expected.log_softmax(0), atol=3 * ROUNDING, rtol=0)
 
 
 def test_a_batch_row_drafts_from_its_owners_earlier_rows_only(model, steps):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -31,25 +32,25 @@ class Drafter:
         self._guessers = Guesser(earlier + as_text(prompt)), Guesser("", outlines)
         self._costs = costs
 
-    def draft(self, reply: list[int], most: int, streams: int = 1, after: Iterable[int] = ()) -> list[int]:
-        """The tokens after `reply` and `after` that are expected to raise the speed of all `streams` together."""
+    def draft(
+        self, reply: list[int], most: int, streams: int = 1, after: Iterable[int] = (), in_flight: int = 0
+    ) -> list[int]:
+        """The tokens after `reply` and `after` that are expected to raise the speed of all `streams` together.
+
+        Tokens that are `in_flight` come first. They are guessed too, and not waited for.
+        """
         draft, most_gain, after = "", self._costs.wait, tuple(after)
         for guesser in self._guessers:
-            guess, rates = guesser.guess(reply, after, most)
-            count, gain = self._best(rates, streams, len(after))
+            guess, rates = guesser.guess(reply, after, in_flight + most)
+            count, gain = self._best(rates[in_flight:], prod(rates[:in_flight]), streams, len(after))
             if gain > most_gain:
-                draft, most_gain = guess[:count], gain
+                draft, most_gain = guess[in_flight : in_flight + count], gain
         return list(map(ord, draft))
 
-    def promises(self, reply: list[int], most: int, streams: int = 1) -> bool:
-        """Whether to wait for the token in flight: if it is the guessed one, a draft will follow."""
-        wait, chances = self._costs.wait, [guesser.guess(reply, (), most + 1)[1] for guesser in self._guessers]
-        return any(len(rates) > 1 and rates[0] * (self._best(rates[1:], streams)[1] - wait) > wait for rates in chances)
-
-    def _best(self, rates: list[float], streams: int, forced: int = 0) -> tuple[int, float]:
+    def _best(self, rates: list[float], chance: float, streams: int, forced: int) -> tuple[int, float]:
         """How many of the guessed tokens are worth a row, and the time that they should save, in passes."""
         row, count = self._costs.row, 0
-        chance, tokens, cost = 1.0, float(streams), 1 + (streams - 1) * row
+        tokens, cost = float(streams), 1 + (streams - 1) * row
         for rate in rates[: max(self._costs.most_rows // streams - 1 - forced, 0)]:
             chance *= rate
             if chance / row <= tokens / cost:

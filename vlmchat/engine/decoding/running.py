@@ -39,17 +39,16 @@ class Running:
         """Whether the head could draft once the newest token has reached the host."""
         return self.sequence.length - 1 in self.sequence.mtp.unread
 
+    @property
+    def in_flight(self) -> int:
+        """How many drawn tokens have not reached the host."""
+        return self.draws - len(self.sequence.generated)
+
     def draft(self, most: int, streams: int, after: Iterable[int] = ()) -> list[int]:
-        """A guess at what follows the tokens that have reached the host, and then `after`."""
+        """A guess at what follows the tokens drawn so far, and then `after`."""
         if self.drafter is None or most < 1:
             return []
-        return self.drafter.draft(self.sequence.generated, most, streams, after)
-
-    def promises_a_draft(self, most: int, streams: int) -> bool:
-        """Whether one is likely once the token in flight has reached the host."""
-        if self.drafter is None or most < 1:
-            return False
-        return self.mtp_ready or self.drafter.promises(self.sequence.generated, most, streams)
+        return self.drafter.draft(self.sequence.generated, most, streams, after, self.in_flight)
 
     def drop(self) -> None:
         """Let go of what is on the device."""
@@ -116,7 +115,7 @@ def plan_step(batch: list[Running], most: int, runner: Runner) -> Step:
         forced = list(islice(coming, min(spare, room)))
         spare -= len(forced)
         draft = []
-        if len(sequence.generated) == running.draws and len(forced) == len(coming):
+        if len(forced) == len(coming) and not (forced and running.in_flight):
             length = min(draft_rows(running, batch, most), room, most - taken - waiting) - len(forced)
             length = min(length, STATES_A_REQUEST - 1) if spec.delta else length
             mtp_ready = length > 0 and running.mtp_ready and not forced

@@ -207,12 +207,12 @@ class Scheduler:
         """The next step is queued before the last one's tokens are read, so that a GPU never waits for Python.
 
         A grammar's mask depends on the last token, so it is worked out while the step's forward pass runs.
-        A draft depends on it too, so the host waits for that token where the ones before it promise a draft.
+        The host waits only for the tokens of a step that had drafts, and for one that an MTP head will draft from.
         """
         batch = [r for r in self._running if r.prefill is None and r.draws < r.request.sampling.max_tokens]
         batch = [running for running in batch if not self.runner.at_switch(running.sequence)]
         previous, self._in_flight = self._in_flight, None
-        if previous and (not batch or self._promises_a_draft(batch)):
+        if previous and (not batch or self._mtp_may_draft(batch)):
             self._deliver(*previous)
             return True
         if not batch:
@@ -234,8 +234,8 @@ class Scheduler:
             self._check_drafts(step, logits, states, ahead)
         return True
 
-    def _promises_a_draft(self, batch: list[Running]) -> bool:
-        return any(each.promises_a_draft(draft_rows(each, batch, self.limits.slots), len(batch)) for each in batch)
+    def _mtp_may_draft(self, batch: list[Running]) -> bool:
+        return any(each.mtp_ready and draft_rows(each, batch, self.limits.slots) > 0 for each in batch)
 
     def _draw_ahead(self, step: Step, logits: Tensor) -> SampledTokens:
         """Queue the draws after every drafted token as if all were right, so that a GPU is waited for only once."""
@@ -296,7 +296,7 @@ class Scheduler:
         if len(sequence.generated) == request.sampling.max_tokens:
             self._finish(running, "length")
             return
-        if len(sequence.generated) == running.draws and self.runner.at_switch(sequence):
+        if not running.in_flight and self.runner.at_switch(sequence):
             running.prefill = self._start_prefill(running)
         if request.matcher and draw.forced is None:
             with self._failing_on_error([running]):
