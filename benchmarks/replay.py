@@ -6,8 +6,10 @@ How often a draft is right then comes from real weights, and what a pass costs f
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ from vlmchat.engine.cache.features import FeatureCache
 from vlmchat.engine.cache.kv_cache import Span
 from vlmchat.engine.decoding.drafting import DRAFT_ROWS
 from vlmchat.engine.decoding.runner import Runner
+from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.vision import Tower
 from vlmchat.runtime.request import PricedRequest
 
@@ -32,6 +35,7 @@ class Replay:
         features = FeatureCache(engine.family, cast(Tower, self), 4 * engine.context)
         scheduler.runner = scheduler.call(lambda: Runner(self._path, features, engine.slots, 0))
         self._forward, self._path.forward = self._path.forward, self.forward
+        self._sample, self._path.sample = self._path.sample, self.sample
 
     def expect(self, request: PricedRequest, reply: Sequence[int]) -> None:
         """Make this the next reply."""
@@ -41,6 +45,12 @@ class Replay:
     def forward(self, hidden: Tensor, spans: Sequence[Span], deep: Sequence[Tensor] = ()) -> Tensor:
         tokens = self._tokens[spans[0].end : spans[-1].end + 1]
         return self._forward(hidden, spans, deep).scatter_(1, tokens, _CERTAIN)
+
+    def sample(self, logits: Tensor, draws: Sequence[Draw], history: History) -> Tensor:
+        """A grammar's masks are widened to the larger vocabulary."""
+        words = -(-logits.shape[1] // 32)
+        draws = [draw if draw.mask is None else replace(draw, mask=np.resize(draw.mask, words)) for draw in draws]
+        return self._sample(logits, draws, history)
 
     def encode(self, _: Any, layout: ImageLayout, batch: int) -> Iterator[Tensor]:
         """In place of a tower."""

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,13 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.engine.serving import GPU, PICTURES, PIXELS, priced, relative_error, served
-from tests.fixtures.checkpoints import rewrite, tiny_checkpoint
+from tests.fixtures.checkpoints import picture, rewrite, tiny_checkpoint
 from tests.fixtures.choices import chance_of_answer
 from tests.fixtures.turns import texts
 from vlmchat import Chat, GenerationError, OutOfMemoryError
-from vlmchat.backends import local
 from vlmchat.core.sampling import Sampling
+from vlmchat.engine.decoding import runner
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
+from vlmchat.images import read_picture
 from vlmchat.runtime.request import PricedRequest
 
 
@@ -55,7 +57,7 @@ def chat(model, **options):
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_one_of_many_replies_is_gathered_whole_and_its_end_does_not_wait(model, scheduler, monkeypatch, fails):
+def test_a_quick_reply_is_gathered_whole_and_its_end_does_not_wait(model, scheduler, monkeypatch, fails):
     submit, step, woken = scheduler.submit, scheduler.runner.step, []
     reading = threading.Event()
 
@@ -72,12 +74,11 @@ def test_one_of_many_replies_is_gathered_whole_and_its_end_does_not_wait(model, 
 
     alone = chat(model, temperature=0).ask("Hi")
     model.backend.clear_caches()
-    monkeypatch.setattr(local, "_FEW_REPLIES", 0)
     monkeypatch.setattr(scheduler, "submit", watched)
     monkeypatch.setattr(scheduler.runner, "step", after_the_first_token)
     with pytest.raises(GenerationError, match="Broken") if fails else nullcontext():
         assert chat(model, temperature=0).ask("Hi").token_ids == alone.token_ids
-    assert woken == [True] and not model.backend._replying
+    assert woken == [True]
 
 
 def test_the_meter_equals_what_the_engine_ran(model, passes):
@@ -119,6 +120,28 @@ def test_features_outlive_a_changed_prefix(model, scheduler, monkeypatch):
     chat(model).ask("Hm?", [PICTURES[0]])
     monkeypatch.setattr(model.backend.engine.tower, "encode", None)
     assert chat(model, system="Be brief.").ask("Hm?", [PICTURES[0]]).completion_tokens == 6
+
+
+def test_a_new_image_is_not_waited_for_while_there_is_a_chunk_before_it(model, scheduler, passes, monkeypatch):
+    pictures = [read_picture(picture(300, 200, seed)) for seed in (101, 102, 103)]
+    pixels = {each.ref.digest: each.image for each in pictures}.__getitem__
+    plan = priced(model, "Compare them.", *pictures).plan
+    first, second, third = (image.slots[0][0] for image in plan.images)
+    monkeypatch.setattr(runner, "_EFFICIENT_CHUNK", first + 1)
+    assert third - second > first
+
+    def only_after_a_pass(digest):
+        while digest != pictures[0].ref.digest and not passes and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert passes or digest == pictures[0].ref.digest
+        return pixels(digest)
+
+    deadline = time.monotonic() + 60
+    apart = model.backend.logits(plan, only_after_a_pass)
+    assert passes == [second, third - second, plan.prompt_tokens - third]
+    model.backend.clear_caches()  # which keeps what was resized
+    assert relative_error(apart, model.backend.logits(plan, pixels)) < (0.01 if GPU else 1e-4)
+    assert passes[3:] == [plan.prompt_tokens]
 
 
 def test_reading_ahead_changes_no_result_and_leaves_only_the_question(model, scheduler):

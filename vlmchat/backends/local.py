@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from vlmchat.engine.engine import Engine
 
 _POLL_S = 0.05  # how soon a Stop is seen while the worker is busy with something long
-# Each thread that wakes takes Python's lock from the worker. So of many replies, each is read a few tokens at a time.
-_FEW_REPLIES, _GATHER_S = 4, 0.02
+# Each thread that wakes takes Python's lock from the worker. So a quick reply is read a few tokens at a time.
+_GATHER_S = 0.02
 
 
 class LocalBackend(Backend):
@@ -49,7 +49,6 @@ class LocalBackend(Backend):
             family.decoder.vocab, tokenizer.spell, tokenizer.encode, tokenizer.controls, family.stop_ids
         )
         self._loaded: Engine | None = None
-        self._replying: set[EngineRequest] = set()
         self._shut_down: Callable[[], Any] = lambda: None
         if self.context > family.decoder.max_positions:
             raise InputError(
@@ -105,13 +104,12 @@ class LocalBackend(Backend):
         text = self.prompter.tokenizer.stream(plan.token_ids if plan.prompt.continues else ())
         submitted, reply = self._submit(request), []
         try:
-            self._replying.add(submitted)
             event = self._next_event(submitted, request)
             yield Usage(prompt_tokens=len(plan.token_ids), cached_tokens=submitted.cached_tokens)
             while isinstance(event, Drawn):
                 reply.append(event.token)
                 yield Delta(text.push(event.token), (event.token,), logprobs=(self._vocabulary.logprob(*event),))
-                if len(self._replying) > _FEW_REPLIES and submitted.events.empty():
+                if submitted.events.empty():
                     submitted.ended.wait(_GATHER_S)
                 event = self._next_event(submitted, request)
             lasts = event and not (request.background or self._machine.zero_gpu)
@@ -120,7 +118,6 @@ class LocalBackend(Backend):
             stop_token = event and event.stop_token and self._vocabulary.logprob(*event.stop_token)
             yield Usage(finish_reason=event.result if event else "cancelled", stop_token=stop_token)
         finally:
-            self._replying.discard(submitted)
             submitted.cancelled = True
 
     def score(self, request: Request, choices: Sequence[str]) -> list[float]:

@@ -38,15 +38,18 @@ class Sequence:
 
     @classmethod
     def of(cls, plan: Plan) -> Sequence:
-        prompt = np.array(plan.token_ids, dtype=np.int64)
-        positions = np.repeat(np.arange(len(prompt))[:, None], 3, 1)
+        prompt, end = np.empty(len(plan.token_ids), np.int64), 0
+        positions = np.tile(np.arange(len(prompt)), (3, 1)).T
         for image in plan.images:
-            slots = np.concatenate([np.arange(start, start + length) for start, length in image.slots])
-            prompt[slots] = -1 - image_key(image) - np.arange(len(slots))
-            if grid := image.layout.token_grid:
-                first = positions[slots[0], 0]
-                positions[slots] = first + np.indices((1, *grid)).reshape(3, -1).T
-                positions[slots[-1] + 1 :] -= len(slots) - max(grid)
+            key = -1 - image_key(image)
+            for start, length in image.slots:  # most of a prompt is slots, and converting Python's numbers is slow
+                prompt[end:start] = plan.token_ids[end:start]
+                end = start + length
+                prompt[start:end] = np.arange(key, key := key - length, -1)
+            if grid := image.layout.token_grid:  # whose slots are one run
+                positions[start:end] = positions[start, 0] + np.indices((1, *grid)).reshape(3, -1).T
+                positions[end:] -= length - max(grid)
+        prompt[end:] = plan.token_ids[end:]
         return cls(prompt, positions, plan.prompt.owner)
 
     @property

@@ -23,6 +23,7 @@ from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History
 
 _PREPROCESS_AHEAD = 4  # images resized in parallel for one request
+_EFFICIENT_CHUNK = 1024  # tokens; a chunk of this many is run rather than wait for its next image to be resized
 
 
 @dataclass(frozen=True)
@@ -108,13 +109,19 @@ class Runner:
         keys = sequence.keys
         waiting = [image for image in images if sum(image.slots[-1]) > sequence.length]
         encoded: list[tuple[PlacedImage, Tensor]] = []
+        new = [image.slots[0][0] for image in waiting if self.features.is_new(image)]
+
+        def chunk_end() -> int:
+            end = _even_chunk_end(sequence.length, len(keys), chunk_size().tokens)
+            return next((start for start in new if sequence.length + _EFFICIENT_CHUNK <= start < end), end)
+
         while True:
-            while waiting and waiting[0].slots[0][0] < _chunk_end(sequence.length, len(keys), chunk_size().tokens):
+            while waiting and waiting[0].slots[0][0] < chunk_end():
                 for image in waiting[:_PREPROCESS_AHEAD]:
                     self.features.prepare(image, pixels)
                 image = waiting.pop(0)
                 encoded.append((image, (yield from self.features.encode(image, pixels, chunk_size().tiles))))
-            start, end = sequence.length, _chunk_end(sequence.length, len(keys), chunk_size().tokens)
+            start, end = sequence.length, chunk_end()
             if end == len(keys) and 0 < self.path.exact_rows < end - start:
                 end -= 1  # asked again, the last token runs alone, and the reply must not differ by its rounding
             hidden, *deep = self._inputs(keys[start:end], start, encoded)
@@ -144,14 +151,7 @@ class Runner:
 
     def step(self, rows: list[Row]) -> Tensor:
         """Queue a pass that gives the logits after each row. A sequence may have several rows, in order."""
-        ids = self.history.newest[self.path.upload([row.slot for row in rows])]
-        if any(isinstance(row.token, int) for row in rows):
-            known = self.path.upload([row.token if isinstance(row.token, int) else -1 for row in rows])
-            ids = torch.where(known < 0, ids, known)
-        for index, row in enumerate(rows):
-            if isinstance(row.token, Tensor):
-                ids[index].copy_(row.token)
-        self._step_ids = ids
+        self._step_ids = ids = self._ids(rows)
         copied = [row.drafted for row in rows[1:]] + [False]
         spans = [
             self._advance(row.sequence, 1, [row.sequence.length + 1] * copy)
@@ -202,6 +202,17 @@ class Runner:
         if release:
             release_memory()
 
+    def _ids(self, rows: list[Row]) -> Tensor:
+        if all(row.token is None for row in rows):
+            return self.history.newest[self.path.upload([row.slot for row in rows])]
+        ids = self.path.upload([row.token if isinstance(row.token, int) else -1 - row.slot for row in rows])
+        if any(row.token is None for row in rows):
+            ids = torch.where(ids < 0, self.history.newest[(~ids).clamp_(min=0)], ids)
+        for index, row in enumerate(rows):
+            if isinstance(row.token, Tensor):
+                ids[index].copy_(row.token)
+        return ids
+
     def _run_chunk(self, sequence: Sequence, hidden: Tensor, span: Span, deep: list[Tensor]) -> Tensor:
         if not (self.mtp and sequence.mtp.listening):
             return self.path.forward(hidden, [span], deep)
@@ -237,7 +248,7 @@ def release_memory() -> None:
         torch.mps.empty_cache()
 
 
-def _chunk_end(start: int, total: int, most: int) -> int:
+def _even_chunk_end(start: int, total: int, most: int) -> int:
     """Chunks are of equal size, so that the last is never inefficiently small."""
     chunks = -(-(total - start) // most)
     return start - (start - total) // chunks

@@ -44,6 +44,11 @@ class Running:
         """How many drawn tokens have not reached the host."""
         return self.draws - len(self.sequence.generated)
 
+    @property
+    def newest(self) -> int | None:
+        """The last token drawn, if the host knows it."""
+        return self.last_forced if self.in_flight else self.sequence.generated[-1]
+
     def draft(self, most: int, streams: int, after: Iterable[int] = ()) -> list[int]:
         """A guess at what follows the tokens drawn so far, and then `after`."""
         if self.drafter is None or most < 1:
@@ -134,7 +139,7 @@ def plan_step(batch: list[Running], most: int, runner: Runner) -> Step:
         step.certain += [(running, index) for index in range(first, drafted)]
         if tokens:
             step.drafts[running] = range(drafted, drafted + len(tokens))
-        step.rows += [Row(running.sequence, running.slot, token) for token in (running.last_forced, *forced)]
+        step.rows += [Row(running.sequence, running.slot, token) for token in (running.newest, *forced)]
         step.rows += [Row(running.sequence, running.slot, token, drafted=True) for token in tokens]
         if runner.mtp and running.mtp:
             running.sequence.mtp.listen(
