@@ -75,7 +75,7 @@ def tasks(bench: Bench) -> Iterator[Task]:
 def measure(bench: Bench, task: Task, speculation: bool, before: Callable[[Task, int], None]) -> Measured:
     scheduler = bench.backend.engine.scheduler()
     scheduler.limits = replace(scheduler.limits, speculation=speculation)
-    scheduler.runner.earlier_rows.clear()
+    scheduler.call(scheduler.runner.earlier_rows.clear)  # on the worker, which adds a reply after it has been read
     step, passes, replies, seconds = scheduler.runner.step, [], [], 0.0
     scheduler.runner.step = lambda rows: passes.append(None) or step(rows)
     for index, request in enumerate(task.requests):

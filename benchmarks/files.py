@@ -72,7 +72,7 @@ def stages(path: Path, family: Family, detail: int) -> dict[str, Callable[[], An
 
 def to_tiles(paths: list[Path], family: Family, detail: int) -> list[float]:
     """Seconds until the pictures, the first one's tiles and all tiles, by the steps that a chat's turn takes."""
-    with closing(FeatureCache(family, cast(Tower, None), 1)) as cache:  # the tower is never reached
+    with closing(FeatureCache(family.preprocess, cast(Tower, None), 1)) as cache:  # the tower is never reached
         started = time.perf_counter()
         pictures = read_inputs(paths)
         times = [time.perf_counter()]

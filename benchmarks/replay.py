@@ -32,7 +32,7 @@ class Replay:
     def __init__(self, small: Bench, large: Bench) -> None:
         engine, self._path = small.backend.engine, large.backend.engine.scheduler().runner.path
         scheduler, self._stop = engine.scheduler(), min(small.backend.stop_ids)
-        features = FeatureCache(engine.family, cast(Tower, self), 4 * engine.context)
+        features = FeatureCache(engine.family.preprocess, cast(Tower, self), 4 * engine.context)
         scheduler.runner = scheduler.call(lambda: Runner(self._path, features, engine.slots, 0))
         self._forward, self._path.forward = self._path.forward, self.forward
         self._sample, self._path.sample = self._path.sample, self.sample

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import torch
 import triton
+from PIL import Image
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
@@ -18,7 +19,7 @@ from tests.engine import random_decoder
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.decoding.sampling import Draw, History
 from vlmchat.engine.decoding.tuned import TunedPath
-from vlmchat.engine.kernels import int8
+from vlmchat.engine.kernels import int8, resize
 from vlmchat.engine.kernels.card import Card
 from vlmchat.models.families.spec import DeltaSpec
 
@@ -44,6 +45,7 @@ def compile_for(capability, decoder):
     with patch.object(JITFunction, "run", compile_only), patch.object(int8, "LEAST_WORK", 65 * 4096**2):
         logits = random_decoder.run(path, [(65, 64, 8)])
         path.sample(logits[:1], [Draw(0, Sampling(), 0.5)], History(1, decoder.spec.vocab, path.device))
+        resize.resize(torch.zeros(8, 8, 3, dtype=torch.uint8), (4, 4), Image.Resampling.BICUBIC)
     return [[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]
 
 

@@ -17,7 +17,7 @@ pytest.importorskip("triton")
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}  # for one block, from NVIDIA's programming guide
 KERNELS = "_embed _add_norm _silu_multiply _unpack _multiply _rotate_and_store _attend _merge _score _draw"
 KERNELS += " _convolve _recur _recur_in_chunks _gate_norm _gate"
-KERNELS += " _product _add_product _rotated_product _divide _mix_inputs _mix_weights _multiply_bytes"
+KERNELS += " _product _add_product _rotated_product _divide _mix_inputs _mix_weights _multiply_bytes _resample"
 
 
 def card(capability):

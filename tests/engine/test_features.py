@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import closing
-from types import SimpleNamespace
 
 from vlmchat.core.messages import ImageRef
 from vlmchat.core.plan import ImageLayout, PlacedImage
@@ -23,7 +22,7 @@ def test_a_requests_images_take_turns_even_after_a_failure_and_hold_up_no_other_
         if digest == "first":
             raise MemoryError
 
-    with closing(FeatureCache(SimpleNamespace(preprocess=preprocess), None, 1)) as cache:
+    with closing(FeatureCache(preprocess, None, 1)) as cache:
         first, second = (cache.prepare(placed(digest), str) for digest in ("first", "second"))
         cache.prepare(placed("another's"), lambda digest: digest).result(30)
         go_on.set()

@@ -9,7 +9,7 @@ from vlmchat.engine.decoding import compiled as compiled_path
 from vlmchat.engine.decoding import sampling
 from vlmchat.engine.decoding.sampling import NOT_FINITE, Draw, Drawn, History
 from vlmchat.engine.kernels import cpu
-from vlmchat.structured.matcher import pack
+from vlmchat.structured.masks import pack
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 VOCAB = 1300

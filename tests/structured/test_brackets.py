@@ -9,7 +9,8 @@ from vlmchat.core.messages import Prompt
 from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
 from vlmchat.structured import json_constraint
-from vlmchat.structured.matcher import Vocabulary, unpack
+from vlmchat.structured.masks import unpack
+from vlmchat.structured.matcher import Vocabulary
 
 JOINED = [b'["', b"[]", b"[{", b'[{"', b'{"']
 TOKENS = [*(bytes([byte]) for byte in range(256)), *JOINED, b""]

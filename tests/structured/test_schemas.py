@@ -14,7 +14,8 @@ from vlmchat.core.messages import Prompt
 from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
 from vlmchat.structured import json_constraint, read_schema
-from vlmchat.structured.matcher import MAX_DIGITS, Vocabulary, unpack
+from vlmchat.structured.masks import unpack
+from vlmchat.structured.matcher import MAX_DIGITS, Vocabulary
 
 TOTAL = {"type": "object", "properties": {"total": {"type": "number", "description": "with tax"}}}
 

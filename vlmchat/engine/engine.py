@@ -16,7 +16,7 @@ from vlmchat.core.events import OnProgress, Progress
 from vlmchat.core.messages import PixelSource
 from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
-from vlmchat.engine.cache.features import FeatureCache
+from vlmchat.engine.cache.features import FeatureCache, Preprocess
 from vlmchat.engine.cache.kv_cache import PAGE, pages_for
 from vlmchat.engine.decoding.compiled import CompiledPath
 from vlmchat.engine.decoding.guesses import Outlines
@@ -173,7 +173,7 @@ class Engine:
             path = self._tuned_path() or path
             large, small = ChunkSize(1024 if self.why_plain else GPU_CHUNK, 13), ChunkSize(512, 4)
             self._warm_tower()
-        features = FeatureCache(self.family, self.tower, CACHED_FEATURE_CONTEXTS * self.context)
+        features = FeatureCache(self._preprocessor(), self.tower, CACHED_FEATURE_CONTEXTS * self.context)
         spare, state = max(0, self.spare_bytes() - self._working_bytes) * 9 // 10, self.family.decoder.state_bytes
         snapshots = min(max(spare // 4 // state, SNAPSHOTS), MOST_SNAPSHOTS) if state else 0
         runner = Runner(path, features, self.slots, snapshots)
@@ -199,6 +199,14 @@ class Engine:
                 raise
             self.why_plain = f"the tuned kernels could not be built ({type(error).__name__}: {str(error)[:300]})"
             return None
+
+    def _preprocessor(self) -> Preprocess:
+        if self.why_plain or self.where.deferred:  # on ZeroGPU, compiling its kernel would cost more than it saves
+            return self.family.preprocess
+        from vlmchat.engine.vision.gpu_resize import GpuPreprocessor
+
+        on_gpu = GpuPreprocessor(self.family, self.where.device)
+        return on_gpu if on_gpu.agrees_with_pillow() else self.family.preprocess
 
     def _warm_tower(self) -> None:
         """Load the tower's GPU code now, and not during the first reply."""

@@ -13,18 +13,24 @@ from vlmchat.images.threads import side_by_side
 _BAND_PIXELS = 2**18  # a band stays in the processor's cache
 _THINNEST = 100  # height over width
 
+Resize = Callable[[Image.Image, tuple[int, int], Image.Resampling], Image.Image]
+
 
 def resize(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Image.Image:
     """Pillow resizes each row, rounds to bytes, and then resizes each column. So each pass can be cut into bands."""
     width, height = size
-    # Its releases differ on when the columns go first, so those shapes are left to it.
-    if image.height - height > max(0, 2 * (image.width - width)) or image.height > _THINNEST * image.width:
+    if not rows_go_first(image, size):
         return image.resize(size, resample)
     if width != image.width:
         image = by_rows(image, width, lambda band: band.resize((width, band.height), resample))
     if height != image.height:
         image = _by_columns(image, height, lambda band: band.resize((band.width, height), resample))
     return image
+
+
+def rows_go_first(image: Image.Image, size: tuple[int, int]) -> bool:
+    """In every release of Pillow. They differ on the other shapes, which are left to it."""
+    return image.height - size[1] <= max(0, 2 * (image.width - size[0])) and image.height <= _THINNEST * image.width
 
 
 def by_rows(image: Image.Image, width: int, change: Callable[[Image.Image], Image.Image]) -> Image.Image:

@@ -7,35 +7,31 @@ there, as `["` is one token, and it writes junk or closes the list. So it must c
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from llguidance import LLMatcher
 
+from vlmchat.structured.masks import allows, pack
+
 _BRACKETS = re.compile(rb" ?[\[{]+")
-_FOLLOWERS = [bytes([byte]) for byte in b'"[]{}-0123456789tfn']  # all that JSON on one line can have after one
 
 
 class Brackets:
-    def __init__(self, tokens: Sequence[bytes]) -> None:
-        ids = {text: token for token, text in enumerate(tokens)}
-        self._in_strings_only = ids.get(b"x")
-        self._apart = {  # for each such token, the followers that no token joins to it
-            token: [ids[follower] for follower in _FOLLOWERS if follower in ids and text + follower not in ids]
+    def __init__(self, tokens: Sequence[bytes], controls: Collection[int]) -> None:
+        known = set(tokens)
+        first_bytes = np.array([text[0] if text and token not in controls else -1 for token, text in enumerate(tokens)])
+        self._apart = {  # for each such token, a mask of the followers that no token joins to it
+            token: pack(np.isin(first_bytes, [b for b in range(256) if text + bytes([b]) in known], invert=True))
             for token, text in enumerate(tokens)
             if _BRACKETS.fullmatch(text)
         }
 
     def dead_ends(self, parser: LLMatcher, mask: np.ndarray) -> list[int]:
-        """Outside strings, the allowed ones that a longer token replaces, whatever the grammar lets follow."""
-        if self._in_strings_only is not None and _allows(mask, self._in_strings_only):
-            return []
-        return [
-            token
-            for token, apart in self._apart.items()
-            if _allows(mask, token) and all(parser.validate_tokens([token, follower]) < 2 for follower in apart)
-        ]
+        """The allowed ones that a longer token replaces, whatever the grammar lets follow. So no text is ruled out."""
+        return [token for token in self._apart if allows(mask, token) and not self._leads_on(parser, token)]
 
-
-def _allows(mask: np.ndarray, token: int) -> bool:
-    return bool(int(mask[token // 32]) >> token % 32 & 1)
+    def _leads_on(self, parser: LLMatcher, token: int) -> bool:
+        after, apart = parser.deep_copy(), self._apart[token]
+        after.consume_token(token)
+        return bool((np.frombuffer(after.compute_bitmask(), np.int32, len(apart)) & apart).any())

@@ -20,11 +20,12 @@ from vlmchat.core.sampling import Sampling
 from vlmchat.core.thinking import CLOSE, TAGS
 from vlmchat.structured.alternatives import Alternatives
 from vlmchat.structured.brackets import Brackets
+from vlmchat.structured.masks import allows, pack, unpack
 
 MAX_DIGITS = 32  # in a row in a JSON number; a grammar alone would let 0.333... run to the reply's limit
 MAX_EXPONENT_DIGITS = 2
 _EXPONENT = re.compile(rb"[0-9][eE][-+]?([0-9]*)\Z")
-_OUTSIDE_STRINGS = re.compile(rb'(?:[^"]|"(?:[^"\\]|\\.)*+")*+')
+_IN_A_NUMBER = re.compile(rb'(?:(?:[^"]|"(?:[^"\\]|\\.)*+")*?[ ,:\[])?[-+.0-9eE]*+')  # a line, which JSON never breaks
 _OPENERS = {*TAGS, *(tag.removesuffix("thought") for tag in TAGS)}
 _DIGITS = b"0123456789"
 
@@ -66,7 +67,8 @@ class Vocabulary:
         tokens = [self._names[id_].encode() if id_ in self._names else self.spell(id_) for id_ in range(self.size)]
         self.leading_digits = np.array([len(token) - len(token.lstrip(_DIGITS)) for token in tokens])
         self.longest_digits = int(self.leading_digits.max())
-        self.brackets = Brackets(tokens)
+        self.brackets = Brackets(tokens, self._names)
+        self.letter = tokens.index(b"x") if b"x" in tokens else None  # allowed in any free text
         source = _Source(
             tokens=tokens, special_token_ids=[*self._names], eos_token_id=self.stop_ids[0], encode=self.tokenize
         )
@@ -98,12 +100,12 @@ class Matcher:
     The grammar applies to the answer. A thought before it is free, but cannot end the reply.
     """
 
-    mask: np.ndarray  # int32, with one bit for each token, lowest first
+    mask: np.ndarray
 
     def __init__(
         self, vocabulary: Vocabulary, index: LLTokenizer, constraint: Constraint, in_thought: bool, may_think: bool
     ) -> None:
-        self._vocabulary, self._is_json = vocabulary, constraint.schema is not None
+        self._vocabulary, self._has_json = vocabulary, constraint.schema is not None or constraint.calls
         limits = LLParserLimits(verbose_errors=False)
         self._parser = LLMatcher(index, constraint.grammar, log_level=0, limits=limits)
         self._text = bytearray()
@@ -150,13 +152,13 @@ class Matcher:
         if self._parser.is_error():
             cause = self._parser.get_error().splitlines()[0][:200]
             raise InputError(f"The schema could not be followed ({cause}). Make it simpler.")
-        if self._is_json:
+        letter = self._vocabulary.letter
+        if self._has_json and (letter is None or not allows(self.mask, letter)):
             self._end_long_number()
             self._close_dead_ends()
 
     def _close_dead_ends(self) -> None:
-        dead_ends = self._vocabulary.brackets.dead_ends(self._parser, self.mask)
-        if dead_ends and _OUTSIDE_STRINGS.fullmatch(self._text):
+        if dead_ends := self._vocabulary.brackets.dead_ends(self._parser, self.mask):
             allowed = unpack(self.mask, self._vocabulary.size)
             allowed[dead_ends] = False
             self.mask = pack(allowed)
@@ -167,15 +169,6 @@ class Matcher:
         room = (
             MAX_EXPONENT_DIGITS - len(exponent[1]) if exponent else MAX_DIGITS - len(tail) + len(tail.rstrip(_DIGITS))
         )
-        if room < self._vocabulary.longest_digits and _OUTSIDE_STRINGS.fullmatch(self._text):
+        if room < self._vocabulary.longest_digits and _IN_A_NUMBER.fullmatch(self._text, self._text.rfind(b"\n") + 1):
             mask = self.mask & pack(self._vocabulary.leading_digits <= max(room, 0))
             self.mask = mask if mask.any() else self.mask
-
-
-def pack(allowed: np.ndarray) -> np.ndarray:
-    """A mask from one boolean for each token."""
-    return np.packbits(np.pad(allowed, (0, -len(allowed) % 32)), bitorder="little").view(np.int32)
-
-
-def unpack(mask: np.ndarray, size: int) -> np.ndarray:
-    return np.unpackbits(mask.view(np.uint8), count=size, bitorder="little").view(bool)

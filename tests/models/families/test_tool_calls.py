@@ -16,7 +16,7 @@ from vlmchat.core.messages import Message, Prompt
 from vlmchat.core.tools import Tool, ToolCall, ToolResult, Tools
 from vlmchat.models.families import tool_calls
 from vlmchat.prompting.prompt import plan
-from vlmchat.structured.matcher import unpack
+from vlmchat.structured.masks import unpack
 
 TEMPLATES = {
     tool_calls.HermesCalls: "Qwen--Qwen3-VL-4B-Instruct/chat_template.json",

@@ -12,7 +12,8 @@ from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, Top
 
 from vlmchat.core.sampling import Sampling
 from vlmchat.engine.failures import not_finite
-from vlmchat.structured.matcher import Matcher, unpack
+from vlmchat.structured.masks import unpack
+from vlmchat.structured.matcher import Matcher
 
 TokenPicker = Callable[[torch.Tensor], int | None]
 """Given float32 logits [vocabulary] on the CPU, the next token, or None to end."""

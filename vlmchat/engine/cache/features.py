@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -11,15 +11,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from cachetools import LRUCache
+from PIL import Image
 from torch import Tensor
 
 from vlmchat.core.messages import PixelSource
-from vlmchat.core.plan import PlacedImage
+from vlmchat.core.plan import ImageLayout, PlacedImage
 from vlmchat.engine.cache.sequence import image_key
 from vlmchat.engine.vision import Tower
-from vlmchat.models.families.base import Family
 
 CACHED_PREPROCESSED = 16  # images
+Preprocess = Callable[[Image.Image, ImageLayout], np.ndarray]
 Resumable = Generator["Future[np.ndarray] | None", None, Tensor]
 """A computation that yields None after each short unit of work, or a future that it has to wait for."""
 
@@ -35,8 +36,8 @@ class _Encoding:
 
 
 class FeatureCache:
-    def __init__(self, family: Family, tower: Tower, max_tokens: int) -> None:
-        self._family, self._tower = family, tower
+    def __init__(self, preprocess: Preprocess, tower: Tower, max_tokens: int) -> None:
+        self._to_tiles, self._tower = preprocess, tower
         self._pool = ThreadPoolExecutor(4, "vlmchat-preprocess")
         self._preprocessed: LRUCache[int, Future[np.ndarray]] = LRUCache(CACHED_PREPROCESSED)
         self._newest: WeakValueDictionary[int, Future[np.ndarray]] = WeakValueDictionary()  # by a pixel source's id
@@ -96,4 +97,4 @@ class FeatureCache:
         picture = pixels(image.ref.digest)
         if before:
             wait([before])
-        return self._family.preprocess(picture, image.layout)
+        return self._to_tiles(picture, image.layout)

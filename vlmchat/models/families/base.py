@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from vlmchat.core.errors import LoadError
 from vlmchat.core.messages import Message, Prompt
 from vlmchat.core.plan import ImageLayout, PlacedImage, Plan
+from vlmchat.images.bands import Resize, resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.spec import DecoderNames, DecoderSpec, TowerSpec
 from vlmchat.models.families.template import Piece, Slots, Template, tokenize
@@ -57,7 +58,7 @@ class Family(Prompter):
         """Where the decoder's tensors are, given the names in the checkpoint."""
 
     @abstractmethod
-    def preprocess(self, image: Image, layout: ImageLayout) -> np.ndarray:
+    def preprocess(self, image: Image, layout: ImageLayout, resize: Resize = resize) -> np.ndarray:
         """What the tower is shown: uint8 [pictures, height, width, 3], in the model's order, not normalized."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
-from vlmchat.images.bands import resize
+from vlmchat.images.bands import Resize, resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families import boxes
 from vlmchat.models.families.base import Family, split_tiles
@@ -89,7 +89,7 @@ class InternVL(Family):
         tiles = cols * rows + (self._thumbnail and cols * rows > 1)
         return ImageLayout(detail, cols, rows, tiles, cols * self._side, rows * self._side, tiles * self._tile_tokens)
 
-    def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
+    def preprocess(self, image: Image.Image, layout: ImageLayout, resize: Resize = resize) -> np.ndarray:
         bicubic = Image.Resampling.BICUBIC
         thumbnail = resize(image, (self._side,) * 2, bicubic) if layout.tiles > layout.cols * layout.rows else None
         return split_tiles(resize(image, (layout.width, layout.height), bicubic), self._side, thumbnail)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
-from vlmchat.images.bands import resize
+from vlmchat.images.bands import Resize, resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.base import Family
 from vlmchat.models.families.config import Config
@@ -49,7 +49,7 @@ class Phi3V(Family):
         tokens = _ACROSS**2 * (cols * rows + 1) + _ACROSS * (rows + 1) + 1
         return ImageLayout(detail, cols, rows, cols * rows + 1, cols * _CROP, rows * _CROP, tokens)
 
-    def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
+    def preprocess(self, image: Image.Image, layout: ImageLayout, resize: Resize = resize) -> np.ndarray:
         """The whole padded picture. The tower cuts it, because the global view is made after normalizing."""
         import numpy as np
 

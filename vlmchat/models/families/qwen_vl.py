@@ -11,7 +11,7 @@ from PIL import Image
 
 from vlmchat.core.errors import InputError
 from vlmchat.core.plan import ImageLayout
-from vlmchat.images.bands import resize
+from vlmchat.images.bands import Resize, resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families import boxes
 from vlmchat.models.families.base import Family
@@ -114,7 +114,7 @@ class QwenVL(Family):
         cols, rows = token_grid(width, height, self._cell, min(self._min_pixels, most), most)
         return ImageLayout(detail, 1, 1, 1, cols * self._cell, rows * self._cell, cols * rows, (rows, cols))
 
-    def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
+    def preprocess(self, image: Image.Image, layout: ImageLayout, resize: Resize = resize) -> np.ndarray:
         import numpy as np
 
         return np.array(resize(image, (layout.width, layout.height), Image.Resampling.BICUBIC))[None]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlmchat.core.plan import ImageLayout
-from vlmchat.images.bands import resize
+from vlmchat.images.bands import Resize, resize
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.base import Family, split_tiles
 from vlmchat.models.families.config import Config, NotNativeError
@@ -58,7 +58,7 @@ class SmolVLM(Family):
         tiles = cols * rows + (cols * rows > 1)
         return ImageLayout(detail, cols, rows, tiles, cols * self._side, rows * self._side, tiles * self._tile_tokens)
 
-    def preprocess(self, image: Image.Image, layout: ImageLayout) -> np.ndarray:
+    def preprocess(self, image: Image.Image, layout: ImageLayout, resize: Resize = resize) -> np.ndarray:
         lanczos = Image.Resampling.LANCZOS
         scaled = resize(image, self._scaled(image.width, image.height, layout.detail), lanczos)
         stretched = resize(scaled, (layout.width, layout.height), lanczos)
