@@ -28,7 +28,7 @@ from vlmchat.images import Picture, read_picture
 from vlmchat.runtime.request import PricedRequest
 from vlmchat.structured import json_constraint
 
-REPLY, REPEATS = 128, 3
+REPLY, REPEATS, BATCH = 128, 3, 8
 _TEXT = {"type": "string", "maxLength": 40}
 _LINE = {"type": "object", "properties": {"item": _TEXT, "price": _TEXT}, "required": ["item", "price"]}
 _LINES = {"type": "array", "items": _LINE, "minItems": 5}
@@ -55,15 +55,15 @@ def tasks(bench: Bench) -> Iterator[Task]:
     def request(text: str, picture: Picture, **options: Any) -> PricedRequest:
         return bench.model.price.turn(text, [picture], Sampling(REPLY, seed=0, **options))
 
-    def documents(kind: str) -> list[Picture]:
-        return [read_picture(make(kind, 0, index).pages[0]) for index in range(3)]
+    def documents(kind: str, count: int) -> list[Picture]:
+        return [read_picture(make(kind, 0, index).pages[0]) for index in range(count)]
 
     described = [request("Describe this image in detail.", photo) for photo in photos]
     yield Task("Free description", described)
     texts = [bench.model.answer(each).text.replace(" the ", " teh ", 3) for each in described]
     asked = [f"Rewrite this text with its spelling corrected:\n\n{text}" for text in texts]
     yield Task("Correcting an earlier reply", list(map(request, asked, photos)))
-    tables, invoices = documents("table"), documents("invoice")
+    tables, invoices = documents("table", 3), documents("invoice", BATCH)
     yield Task("A table, in Markdown", [request("Convert this table to Markdown.", each) for each in tables])
     lines, fields = json_constraint(_LINES), json_constraint(_FIELDS)
     yield Task("A table, under a schema", [request("List the items.", each, constraint=lines) for each in tables])

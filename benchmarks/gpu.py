@@ -132,7 +132,7 @@ def measure_ours(bench: Bench, text: str, images: list[Picture], repeats: int) -
         [f"First token of a {FOLLOW_UP}-token follow-up, ms", f"{median(follow_up, repeats) * 1e3:.1f}"],
         ["First token after Send, images attached earlier, ms", f"{median(after_attaching, repeats) * 1e3:.1f}"],
         [f"8 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{median(lambda _: streams(bench, 8), 3):,.0f}"],
-        [f"32 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{streams(bench, 32):,.0f}"],
+        [f"32 streams at {SHORT_PROMPT} tokens, tokens/s in all", f"{median(lambda _: streams(bench, 32), 3):,.0f}"],
         [f"Peak memory, one stream to {prompt + opening.done.completion_tokens:,} tokens, GiB", f"{peak / GIB:.2f}"],
         ["The same with what the allocator holds spare, GiB", f"{reserved / GIB:.2f}"],
         from_files(bench, repeats),

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from vlmchat.engine.decoding.drafting import Costs, Drafter
-from vlmchat.engine.decoding.guesses import Outlines
+from vlmchat.engine.decoding.guesses import BREAK
+from vlmchat.engine.decoding.outlines import Outlines
 
 WORDS = Outlines(lambda token: b"word")  # so an outline foretells nothing
 BYTES = Outlines(lambda token: bytes([token]))
 
 
-def drafted(costs, prompt, reply, outlines=WORDS):
+def drafted(costs, prompt, reply, outlines=WORDS, earlier=""):
     """The passes and the drafted rows that this reply would take."""
-    drafter, length, passes, rows = Drafter("", np.array(prompt), costs, outlines), 1, 0, 0
+    drafter, length, passes, rows = Drafter(earlier, np.array(prompt), costs, outlines), 1, 0, 0
     while length < len(reply):
         draft = drafter.draft(reply[:length], 7)
         right = next(
@@ -69,6 +70,16 @@ def test_what_stands_between_a_tables_new_cells_is_drafted(row, letters):
     assert len(reply) - passes > 0.7 * between
     passes_without, rows_without = drafted(Costs(0.12), [], reply, WORDS)
     assert passes + 0.12 * rows < 0.95 * (passes_without + 0.12 * rows_without)
+
+
+def test_a_batch_row_takes_its_keys_and_separators_from_earlier_rows_with_other_values():
+    random = np.random.default_rng(0)
+    *earlier, reply = (
+        "[{}-{:02}-{:02}; #{}.{}]".format(*random.integers((1000, 1, 1, 100, 10), (9999, 13, 29, 999, 99)))
+        for _ in range(9)
+    )
+    passes, _ = drafted(Costs(0.12), [], list(reply.encode()), BYTES, BREAK.join(earlier) + BREAK)
+    assert passes <= sum(map(str.isdigit, reply)) + 1 < drafted(Costs(0.12), [], list(reply.encode()), BYTES)[0]
 
 
 def test_an_outline_backs_off_in_prose_and_never_drafts_its_own_marks():

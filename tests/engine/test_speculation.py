@@ -117,6 +117,26 @@ def test_a_seed_gives_the_same_reply_with_penalties_and_schemas(tmp_path, monkey
     assert len(steps) < plain_steps and any(row.drafted for rows in steps for row in rows)
 
 
+@pytest.mark.parametrize("penalty", [1, 1.5])
+def test_draws_made_ahead_under_a_schema_are_waited_for_once_and_change_nothing(tmp_path, monkeypatch, steps, penalty):
+    monkeypatch.setattr(SampledTokens, "pending", True)
+    samples, sample = [], Runner.sample
+    monkeypatch.setattr(Runner, "sample", lambda *args: samples.append(1) or sample(*args))
+    with served(tiny_checkpoint("smolvlm", tmp_path).folder) as model:
+        without_rounding(monkeypatch, model)
+        options = {"repetition_penalty": penalty, "presence_penalty": 0, "frequency_penalty": 2 * (penalty - 1)}
+        for seed in range(4):
+            request = priced(model, **HOT | options | {"seed": seed}, constraint=json_constraint(SCHEMA))
+            drafting(monkeypatch, [])
+            plain = model.answer(request)
+            for draft in plain.token_ids, partly_wrong(plain.token_ids), [*model.backend.stop_ids] * 99:
+                drafting(monkeypatch, draft)
+                steps.clear()
+                samples.clear()
+                assert_same(model.answer(request), plain)
+                assert len(samples) <= 1 + 2 * len(steps)
+
+
 def test_sampling_keeps_the_models_distribution_when_the_likeliest_reply_is_drafted(model, monkeypatch):
     """The third token of a reply is drawn from a drafted row, if the second is the drafted one."""
     sampling, count = Sampling(3, temperature=1, top_k=2, top_p=1, repetition_penalty=1), 240

@@ -19,7 +19,7 @@ from vlmchat.core.sampling import Sampling
 from vlmchat.engine.cache.features import FeatureCache, Preprocess
 from vlmchat.engine.cache.kv_cache import PAGE, pages_for
 from vlmchat.engine.decoding.compiled import CompiledPath
-from vlmchat.engine.decoding.guesses import Outlines
+from vlmchat.engine.decoding.outlines import Outlines
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.probes import error_against_plain
 from vlmchat.engine.decoding.request import EngineRequest, Priority

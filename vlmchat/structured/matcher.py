@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import threading
 from collections import deque
@@ -134,6 +135,22 @@ class Matcher:
                 self.forced += self._vocabulary.tokenize("\n\n") if self._thought.endswith(CLOSE.encode()) else []
                 self._thought = None
                 self._look_ahead()
+
+    def fork(self) -> Matcher:
+        """A copy that can go on by itself."""
+        fork = copy.copy(self)
+        fork._parser, fork._text, fork.forced = self._parser.deep_copy(), self._text.copy(), self.forced.copy()
+        return fork
+
+    def try_advance(self, token: int) -> bool:
+        """Take a token that is only a guess. False if the reply could not go on after it."""
+        if token in self._vocabulary.stop_ids or not allows(self.mask, token):
+            return False
+        try:
+            self.advance(token)
+        except InputError:
+            return False
+        return True
 
     def _think(self) -> None:
         self._thought = b""

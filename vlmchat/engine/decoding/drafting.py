@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmchat.engine.decoding.guesses import Guesser, Outlines, as_text
+from vlmchat.engine.decoding.guesses import PROMPT_END, Guesser, as_text
+from vlmchat.engine.decoding.outlines import OutlineGuesser, Outlines
 
 DRAFT_ROWS = 8  # the most in a pass that checks drafts
 _MTP_HOPE, _MTP_HOPE_WEIGHT = 0.9, 3  # the hit rate that the head starts with: high, so that it gets a try
@@ -29,7 +30,8 @@ class Drafter:
     """Guesses at every step, by the words and by their outline, and offers whichever should save more time."""
 
     def __init__(self, earlier: str, prompt: np.ndarray, costs: Costs, outlines: Outlines) -> None:
-        self._guessers = Guesser(earlier + as_text(prompt)), Guesser("", outlines)
+        text = as_text(prompt)
+        self._guessers = Guesser(earlier + text), OutlineGuesser(earlier + text[-PROMPT_END:], outlines)
         self._costs = costs
 
     def draft(

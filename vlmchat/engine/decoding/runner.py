@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,8 +35,7 @@ class ChunkSize:
     tiles: int
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One input of a decode step."""
 
     sequence: Sequence
@@ -166,12 +166,8 @@ class Runner:
     def sample(self, logits: Tensor, draws: list[Draw]) -> SampledTokens:
         return SampledTokens(self.path.sample(logits, draws, self.history), draws)
 
-    def fork_history(self, drafts: Iterable[tuple[int, range]]) -> None:
-        """Give each drafted row of the last step a spare slot, in order, as its reply's slot would be by then.
-
-        A draft is known by that slot and its rows. Its first token has been drawn already, if it is right.
-        """
-        forks = [(slot, range(rows.start + 1, row + 1)) for slot, rows in drafts for row in rows]
+    def fork_history(self, forks: list[tuple[int, list[int]]]) -> None:
+        """Fill the spare slots in order, each as that slot would be after drawing those rows of the last step."""
         drawn = [[row in rows for row in range(len(self._step_ids))] for _, rows in forks]
         sources = self.path.upload([slot for slot, _ in forks])
         self.history.fork(self.spare_slots[0], sources, self._step_ids, self.path.upload(drawn, torch.int32))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -70,11 +70,25 @@ class Running:
         uniform = self.uniforms.popleft() if self.uniforms else self.random.random()
         return Draw(self.slot, sampling, uniform, matcher.mask if matcher else None)
 
-    def later_draw(self, skipped: int, slot: int) -> Draw:
-        """What `draw` will give after that many others, in a free reply, but in a spare slot."""
-        while len(self.uniforms) <= skipped:
-            self.uniforms.append(self.random.random())
-        return Draw(slot, self.request.sampling, self.uniforms[skipped])
+    def later_draws(self, draft: list[int | Tensor | None], slots: Iterator[int]) -> list[Draw]:
+        """What `draw` will give after each drafted token if it is right, but in spare slots.
+
+        They end where the grammar rules a token out. Under a grammar, the draft must be on the host.
+        """
+        sampling, matcher = self.request.sampling, self.request.matcher and self.request.matcher.fork()
+        draws, forced, skipped = [], self.last_forced, 0
+        for token in draft:
+            if matcher and not (matcher.try_advance(cast(int, token)) if forced is None else token == forced):
+                break
+            forced = matcher.forced.popleft() if matcher and matcher.forced else None
+            if forced is not None:
+                draws.append(Draw(next(slots), sampling, 0.0, forced=forced))
+                continue
+            if skipped == len(self.uniforms):
+                self.uniforms.append(self.random.random())
+            draws.append(Draw(next(slots), sampling, self.uniforms[skipped], matcher.mask if matcher else None))
+            skipped += 1
+        return draws
 
 
 @dataclass
@@ -108,7 +122,11 @@ def plan_step(batch: list[Running], most: int, runner: Runner) -> Step:
     Beside a free request a constrained one has a single row, so that the free one's step is no longer for it.
     A copied draft of two tokens or more goes before the head's, because it takes no pass.
     """
-    spec, spare = runner.spec, most - len(batch) if all(running.request.matcher for running in batch) else 0
+    constrained = all(running.request.matcher for running in batch)
+    if len(batch) > DRAFT_ROWS // 2 and not (constrained or runner.mtp):  # the host is what limits so many replies
+        rows = [Row(running.sequence, running.slot, running.newest) for running in batch]
+        return Step(rows, list(zip(batch, range(len(batch)), strict=True)))
+    spec, spare = runner.spec, most - len(batch) if constrained else 0
     planned: dict[Running, tuple[list[int], list[int]]] = {}  # forced tokens, and a copied draft
     for_mtp, taken = {}, 0
     for waiting, running in zip(range(len(batch), 0, -1), batch, strict=True):

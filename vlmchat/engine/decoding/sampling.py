@@ -49,6 +49,11 @@ class Draw:
     def penalties(self) -> list[float]:
         return [self.sampling.repetition_penalty, self.sampling.presence_penalty, self.sampling.frequency_penalty]
 
+    @property
+    def penalized(self) -> bool:
+        """Whether it reads its slot's counts."""
+        return self.penalties != [1, 0, 0]
+
     def numbers(self, vocab: int) -> list[float]:
         """The draw as both samplers read it, `NUMBERS` to a row."""
         options = self.sampling
@@ -73,7 +78,8 @@ class History:
         forks.scatter_add_(1, ids.expand(len(forks), -1), 2 * drawn)
 
     def adopt(self, slot: int, fork: int) -> None:
-        self.counts[slot], self.newest[slot] = self.counts[fork], self.newest[fork]
+        """Its counts only: after a step with drafts, the host knows the newest token."""
+        self.counts[slot] = self.counts[fork]
 
 
 def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, masks: Tensor | None, history: History) -> Tensor:
@@ -85,7 +91,7 @@ def sample(logits: Tensor, draws: Sequence[Draw], numbers: Tensor, masks: Tensor
     slots, forced = numbers[:, 0].long(), numbers[:, 8].long()
     repetition, presence, frequency, temperature, top_k, top_p, uniform = numbers[:, 1:8].split(1, 1)
     scores = logits
-    if any(draw.penalties != [1, 0, 0] for draw in draws):
+    if any(draw.penalized for draw in draws):
         counts = history.counts[slots]
         drawn = counts >> 1
         scores = torch.where(counts > 0, torch.where(logits > 0, logits / repetition, logits * repetition), logits)

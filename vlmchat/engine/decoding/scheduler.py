@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import isgenerator
-from itertools import islice
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from torch import Tensor
 from vlmchat.core.errors import GenerationError, OutOfMemoryError
 from vlmchat.engine.cache.sequence import Sequence
 from vlmchat.engine.decoding.drafting import DRAFT_ROWS, Drafter, MtpRecord
-from vlmchat.engine.decoding.guesses import Outlines
+from vlmchat.engine.decoding.outlines import Outlines
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
 from vlmchat.engine.decoding.runner import ChunkSize, Runner, SampledTokens
 from vlmchat.engine.decoding.running import Running, Step, draft_rows, plan_step
@@ -228,8 +227,7 @@ class Scheduler:
             self._deliver(*previous)
         if step.drafts or not self._in_flight[1].pending:
             previous, self._in_flight = self._in_flight, None
-            free = not any(running.request.matcher for running in step.drafts)
-            ahead = self._draw_ahead(step, logits) if step.drafts and free and previous[1].pending else None
+            ahead = self._draw_ahead(step, logits) if step.drafts and previous[1].pending else None
             self._deliver(*previous)
             self._check_drafts(step, logits, states, ahead)
         return True
@@ -237,31 +235,42 @@ class Scheduler:
     def _mtp_may_draft(self, batch: list[Running]) -> bool:
         return any(each.mtp_ready and draft_rows(each, batch, self.limits.slots) > 0 for each in batch)
 
-    def _draw_ahead(self, step: Step, logits: Tensor) -> SampledTokens:
+    def _draw_ahead(self, step: Step, logits: Tensor) -> Sampled | None:
         """Queue the draws after every drafted token as if all were right, so that a GPU is waited for only once."""
-        self.runner.fork_history((running.slot, rows) for running, rows in step.drafts.items())
-        places = [(running, depth, row) for running, rows in step.drafts.items() for depth, row in enumerate(rows)]
-        slots = iter(self.runner.spare_slots)
-        draws = [running.later_draw(depth, next(slots)) for running, depth, _ in places]
-        return self.runner.sample(self._rows_of(logits, [row for *_, row in places]), draws)
+        if any(running.request.matcher for running in step.guessed):  # its masks need the head's tokens
+            return None
+        slots, owners, draws, chosen, forks = iter(self.runner.spare_slots), [], [], [], []
+        for running, rows in step.drafts.items():
+            drawn: list[int] = []  # the first drafted token has been drawn already, if it is right
+            for row, draw in zip(rows, running.later_draws([step.rows[r].token for r in rows], slots), strict=False):
+                owners.append(running)
+                draws.append(draw)
+                chosen.append(row)
+                forks.append((running.slot, drawn))
+                drawn = drawn if draw.forced is not None else [*drawn, row + 1]
+        if any(draw.penalized for draw in draws):
+            self.runner.fork_history(forks)
+        return (owners, self.runner.sample(self._rows_of(logits, chosen), draws)) if draws else None
 
     def _check_drafts(
-        self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]], ahead: SampledTokens | None
+        self, step: Step, logits: Tensor, states: dict[Running, list[Tensor | None]], ahead: Sampled | None
     ) -> None:
         """Where the token just drawn is the drafted one, the logits after it are at hand, and the next is drawn.
 
         Every token is drawn exactly as it would be without drafts, from the same random numbers.
         """
-        drawn = zip(ahead.draws, ahead.wait(), strict=True) if ahead else iter(())
-        waiting = {running: list(islice(drawn, len(rows))) for running, rows in step.drafts.items()}
-        right, forks = list(step.drafts), {}
+        waiting: dict[Running, list[tuple[Draw, Drawn]]] = {running: [] for running in step.drafts}
+        if ahead:
+            for running, draw, token in zip(ahead[0], ahead[1].draws, ahead[1].wait(), strict=True):
+                waiting[running].append((draw, token))
+        right, forks = list(step.drafts), dict[int, int]()
         for depth in range(max(map(len, step.drafts.values()), default=0)):
             right = [r for r in right if depth < len(step.drafts[r]) and r in self._running and step.check(r, depth)]
             for running in right:
                 running.sequence.keep(states[running][depth])
                 if ahead:
                     draw, token = waiting[running][depth]
-                    forks[running.slot] = draw.slot
+                    forks |= {running.slot: draw.slot} if draw.penalized else {}
                     self._accept_token(running, running.draw(), token)
             if right and not ahead:
                 self._deliver(*self._sample(logits, [(running, step.drafts[running][depth]) for running in right]))
