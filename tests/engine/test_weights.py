@@ -60,10 +60,11 @@ def test_a_pickle_from_before_the_zip_format_is_read(tmp_path):
 
 
 @FORMATS
-def test_a_tensor_is_the_callers_own(tmp_path, monkeypatch, pickled):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_tensor_is_the_callers_own(tmp_path, monkeypatch, pickled, mapped):
     monkeypatch.setattr(shards, "_REMAP_BYTES", 2000)
     (path,) = write(tmp_path, pickled=pickled, count=1)
-    weights = Weights(tmp_path, None)
+    weights = Weights(tmp_path, None, mapped=mapped)
     weights.tensor("layers.0.weight", (20, 30)).zero_()
     read = {name: weights.tensor(name, (20, 30)) for name in TENSORS}
     weights.finish()

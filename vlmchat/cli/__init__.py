@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
         words = ["serve", "--open", *words]
     prepare_streams()
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # torch then fills its tensors with far fewer page faults
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         args = _parse(words)
         return args.run(args)

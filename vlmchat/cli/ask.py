@@ -47,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
                 print_json(as_json(request.budget) | {"error": str(error)})
             return error.exit_status
         load_model(model)
+        gc.freeze()
         in_thought = False
         streamed = not args.json and (not args.schema or sys.stdout.isatty())  # a pipe never gets cut-off JSON
         with _cancel_on_interrupt() as cancel, _reply_line(shown=streamed):
@@ -94,6 +95,7 @@ def _collecting_seldom() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.unfreeze()
         gc.set_threshold(*before)
 
 

@@ -135,7 +135,7 @@ class Engine:
         release_memory()
 
     def _load(self, folder: Path, on_progress: OnProgress) -> None:
-        weights = Weights(folder, self.family.checkpoint.quantization)
+        weights = Weights(folder, self.family.checkpoint.quantization, mapped=self.where.cpu_kernels)
         self._packing = "GPTQ 4-bit" if weights.scheme and weights.scheme.layout.startswith("gptq") else "AWQ 4-bit"
 
         def report(_: int) -> None:

@@ -40,7 +40,9 @@ def load_decoder(
         stored = weights.linear(names.head, spec.vocab, spec.hidden, False, where.staging)
         head = stored.weight if isinstance(stored, DenseWeight) else stored.dequantize()
         del stored
-    head_layer = _dense(functional.pad(head, (0, 0, 0, -spec.vocab % _HEAD_ROWS)), None, where)
+    if spare := -spec.vocab % _HEAD_ROWS:
+        head = functional.pad(head, (0, 0, 0, spare))
+    head_layer = _dense(head, None, where)
     del head
     embedding = head_layer.weight if tied else _place_embedding(embedding, where)
     layers = []

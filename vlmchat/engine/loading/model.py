@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from vlmchat.engine.kernels import cpu
 from vlmchat.engine.layers.decoder import Decoder
 from vlmchat.engine.loading.loader import decoder_tensors, load_decoder
 from vlmchat.engine.loading.shards import Listing
@@ -22,11 +24,13 @@ def load_model(
 ) -> tuple[Decoder, Tower]:
     names = family.decoder_names(weights.names)
     _require_names(family, weights)
-    decoder = load_decoder(family.decoder, names, weights, where, on_layer)
-    tower = load_tower(family, weights, where.device, where.dtype)
-    weights.finish()
     if where.cpu_kernels:
-        use_int16(tower)
+        cpu.library()  # or both threads would compile it
+    with ThreadPoolExecutor(1) as beside:  # on a CPU, much of loading is one core's wait for fresh pages
+        early = beside.submit(_cpu_tower, family, weights, where) if where.cpu_kernels else None
+        decoder = load_decoder(family.decoder, names, weights, where, on_layer)
+        tower = early.result() if early else load_tower(family, weights, where.device, where.dtype)
+    weights.finish()
     return decoder, tower
 
 
@@ -38,6 +42,12 @@ def check_headers(family: Family, headers: Headers) -> None:
     else:
         weights.account_for(_require_names(family, weights))
         weights.finish()
+
+
+def _cpu_tower(family: Family, weights: Weights, where: Placement) -> Tower:
+    tower = load_tower(family, weights, where.device, where.dtype)
+    use_int16(tower)
+    return tower
 
 
 def _require_names(family: Family, weights: Weights) -> list[str]:

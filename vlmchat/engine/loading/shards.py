@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from vlmchat.core.errors import LoadError
 from vlmchat.models.weight_files import Headers, weight_files
 
-_REMAP_BYTES = 128 * 2**20
+_REMAP_BYTES = 64 * 2**20
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _DTYPES |= {"F8_E4M3": torch.float8_e4m3fn, "I64": torch.int64, "I32": torch.int32, "I8": torch.int8}
 _AGAIN = "Delete that file and download the model again."
@@ -24,16 +25,17 @@ class Shard:
 
     shapes: dict[str, tuple[int, ...]]
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._mapped: dict[str, Tensor] | None = None
+    def __init__(self, path: Path, mapped: bool = False) -> None:
+        """A `mapped` safetensors file is copied by all cores, but the system may refuse one larger than its memory."""
+        self.path, self._plainly_read = path, path.suffix == ".safetensors" and not mapped
+        self._mapped: Callable[[str], Tensor] | None = None
         self._bytes_read = 0
         try:
             with path.open("rb") as file:
                 start = file.read(32)
             if start.startswith(b"version https://git-lfs"):
                 raise LoadError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
-            self._zipped = start.startswith(b"PK")
+            self._mappable = path.suffix == ".safetensors" or start.startswith(b"PK")
             if path.suffix == ".safetensors":
                 self._file = safe_open(path, "pt", backend="pread")
                 self.shapes = {name: tuple(self._file.get_slice(name).get_shape()) for name in self._file.keys()}  # noqa: SIM118
@@ -47,13 +49,17 @@ class Shard:
             raise self._damaged(error) from error
 
     def read(self, name: str) -> Tensor:
+        """Several threads may call it."""
         try:
-            if self.path.suffix == ".safetensors":
+            if self._plainly_read:
                 return self._file.get_tensor(name)
-            if self._mapped is None or (self._zipped and self._bytes_read > _REMAP_BYTES):
-                self._mapped, self._bytes_read = self._unpickle(), 0
-            self._bytes_read += self._mapped[name].nbytes
-            return self._mapped[name].detach().clone(memory_format=torch.contiguous_format)
+            if (get := self._mapped) is None or (self._mappable and self._bytes_read > _REMAP_BYTES):
+                safe = self.path.suffix == ".safetensors"
+                get = safe_open(self.path, "pt").get_tensor if safe else self._unpickle().__getitem__
+                self._mapped, self._bytes_read = get, 0
+            tensor = get(name)
+            self._bytes_read += tensor.nbytes
+            return tensor.detach().clone(memory_format=torch.contiguous_format)
         except (SafetensorError, OSError) as error:
             raise self._damaged(error) from error
 
@@ -63,7 +69,7 @@ class Shard:
 
     def _unpickle(self) -> dict[str, Tensor]:
         try:
-            tensors = torch.load(self.path, map_location="cpu", weights_only=True, mmap=self._zipped)
+            tensors = torch.load(self.path, map_location="cpu", weights_only=True, mmap=self._mappable)
         except pickle.UnpicklingError as error:
             raise LoadError(
                 f"{self.path} is damaged or holds more than tensors, and code in a checkpoint is never run. "

@@ -29,7 +29,10 @@ class DenseWeight:
 
 
 class Weights:
-    """Reads one tensor at a time and keeps none. `device` is where `linear` puts a layer unless told otherwise."""
+    """Reads one tensor at a time and keeps none. `device` is where `linear` puts a layer unless told otherwise.
+
+    The decoder and the tower may be read from it at once.
+    """
 
     def __init__(
         self,
@@ -37,12 +40,13 @@ class Weights:
         quantization: Mapping[str, Any] | None,
         device: torch.device | str = "cpu",
         shards: Sequence[Shard | Listing] = (),
+        mapped: bool = False,
     ) -> None:
         self.folder = Path(folder)
         self.device = torch.device(device)
         self.scheme = read_scheme(quantization)
         self._shards: dict[str, Shard | Listing] = {}
-        for shard in shards or map(Shard, find_shards(self.folder)):
+        for shard in shards or (Shard(path, mapped) for path in find_shards(self.folder)):
             if twice := self._shards.keys() & shard.shapes.keys():
                 raise LoadError(
                     f"{shard.path} and {self._shards[min(twice)].path.name} both hold {min(twice)}. "
@@ -138,7 +142,7 @@ class Weights:
 
     def ignore(self, *prefixes: str) -> None:
         """Accept that tensors whose names start so are not used."""
-        self._unused = {name for name in self._unused if not name.startswith(prefixes)}
+        self._unused -= {name for name in self.names if name.startswith(prefixes)}
 
     def finish(self) -> None:
         """Refuse the checkpoint if it has tensors that nothing asked for."""
