@@ -3,7 +3,7 @@
     python -m benchmarks.drafts [--model NAME] [--device cpu] [--replay SHAPE]
 
 Each task is answered with drafts off and on in turn, from the same seed. Its prompt is cached, so only decoding counts.
-With --replay, a decoder of that shape then gives the same replies, at its own cost for each pass.
+With --replay, a decoder of that shape then gives the same replies at its own cost: in 4 bits, and in 16.
 """
 
 from __future__ import annotations
@@ -104,6 +104,12 @@ def compare(
     return replies
 
 
+def replay(bench: Bench, large: Bench, tasks: list[Task], replies: dict[str, list[tuple[int, ...]]]) -> None:
+    decoder = Replay(bench, large)
+    if compare(bench, tasks, lambda task, at: decoder.expect(task.requests[at], replies[task.name][at])) != replies:
+        raise SystemExit("The replayed replies are not the real ones.")
+
+
 def describe(bench: Bench, name: str) -> None:
     one, eight = pass_ms(bench, 512)
     print(f"{name}: {', '.join(bench.backend.describe().values())}")
@@ -116,16 +122,17 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--replay", choices=["internvl2-8b", "qwen2.5-vl-7b"], help="needs a GPU")
     args = parser.parse_args()
-    with loaded(args.model, speculation="on", device=args.device) as bench, tempfile.TemporaryDirectory() as scratch:
+    with loaded(args.model, speculation="on", device=args.device) as bench:
         every = list(tasks(bench))
         describe(bench, args.model)
         replies = compare(bench, every)
-        if args.replay:
-            with loaded(str(write_random(args.replay, scratch)), context=bench.model.context) as large:
+        for awq in (True, False) if args.replay else ():
+            with (
+                tempfile.TemporaryDirectory() as scratch,
+                loaded(str(write_random(args.replay, scratch, awq)), context=bench.model.context) as large,
+            ):
                 describe(large, args.replay)
-                replay = Replay(bench, large)
-                again = compare(bench, every, lambda task, at: replay.expect(task.requests[at], replies[task.name][at]))
-                print("The replies were", "the real ones." if again == replies else "NOT the real ones.")
+                replay(bench, large, every, replies)
 
 
 if __name__ == "__main__":

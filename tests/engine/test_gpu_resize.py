@@ -9,7 +9,6 @@ pytest.importorskip("triton")
 
 from tests.engine.serving import GPU, served
 from tests.fixtures.checkpoints import tiny_checkpoint
-from tests.images.made import noise
 from vlmchat.engine.kernels import resize
 from vlmchat.engine.vision import gpu_resize
 from vlmchat.engine.vision.gpu_resize import GpuPreprocessor
@@ -20,19 +19,25 @@ DEVICE = torch.device("cuda" if GPU else "cpu")
 FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 
 
+def noise(seed, size):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8))
+
+
 @pytest.fixture(autouse=True)
-def few_programs(monkeypatch):
+def few_programs_and_many_strips(monkeypatch):
     if not GPU:
         monkeypatch.setattr(resize, "_BLOCK", 2**15)
+        monkeypatch.setattr(gpu_resize, "_STAGED_PIXELS", 5000)
 
 
 @pytest.mark.parametrize("resample", FILTERS)
 def test_any_shape_is_resized_to_pillows_bytes(resample):
     sides, random = (1, 2, 7, 56, 97, 150, *(1001, 4032) * GPU), np.random.default_rng(resample)
+    upload = GpuPreprocessor(None, DEVICE)._upload
     for seed in range(60 if GPU else 6):
         width, height, *size = random.choice(sides, 4).tolist()
         image = noise(seed, (width, height))
-        assert gpu_resize._Resizer(DEVICE)(image, tuple(size), resample) == image.resize(size, resample), (seed, size)
+        assert gpu_resize._Resizer(upload)(image, tuple(size), resample) == image.resize(size, resample), (seed, size)
 
 
 @pytest.mark.parametrize("resample", FILTERS)
@@ -47,10 +52,10 @@ def test_a_photos_weights_are_pillows(before, after, resample):
 @pytest.mark.parametrize("kind", ["internvl", "phi3v", "qwen2_5_vl", "smolvlm"])
 def test_each_familys_tiles_are_the_hosts_also_without_memory(tmp_path, monkeypatch, kind):
     family = families.find(Checkpoint(str(tiny_checkpoint(kind, tmp_path).folder)))
-    image, sent, upload = noise(0, (3024, 4032) if GPU else (150, 200)), [], gpu_resize._Resizer._upload
+    image, sent, upload = noise(0, (3024, 4032) if GPU else (150, 200)), [], GpuPreprocessor._upload
     layout, on_gpu = family.layout(*image.size, family.details[1]), GpuPreprocessor(family, DEVICE)
     monkeypatch.setattr(gpu_resize, "_LEAST_PIXELS", 0)
-    monkeypatch.setattr(gpu_resize._Resizer, "_upload", lambda *args: sent.append(1) or upload(*args))
+    monkeypatch.setattr(GpuPreprocessor, "_upload", lambda *args: sent.append(1) or upload(*args))
     assert np.array_equal(on_gpu(image, layout), family.preprocess(image, layout)) and sent == [1]
 
     def full(*_):

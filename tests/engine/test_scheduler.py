@@ -2,7 +2,6 @@
 
 import gc
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,14 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.engine.serving import GPU, PICTURES, PIXELS, priced, relative_error, served
-from tests.fixtures.checkpoints import picture, rewrite, tiny_checkpoint
+from tests.fixtures.checkpoints import rewrite, tiny_checkpoint
 from tests.fixtures.choices import chance_of_answer
 from tests.fixtures.turns import texts
 from vlmchat import Chat, GenerationError, OutOfMemoryError
 from vlmchat.core.sampling import Sampling
-from vlmchat.engine.decoding import runner
 from vlmchat.engine.decoding.request import End, EngineRequest, Priority
-from vlmchat.images import read_picture
 from vlmchat.runtime.request import PricedRequest
 
 
@@ -120,28 +117,6 @@ def test_features_outlive_a_changed_prefix(model, scheduler, monkeypatch):
     chat(model).ask("Hm?", [PICTURES[0]])
     monkeypatch.setattr(model.backend.engine.tower, "encode", None)
     assert chat(model, system="Be brief.").ask("Hm?", [PICTURES[0]]).completion_tokens == 6
-
-
-def test_a_new_image_is_not_waited_for_while_there_is_a_chunk_before_it(model, scheduler, passes, monkeypatch):
-    pictures = [read_picture(picture(300, 200, seed)) for seed in (101, 102, 103)]
-    pixels = {each.ref.digest: each.image for each in pictures}.__getitem__
-    plan = priced(model, "Compare them.", *pictures).plan
-    first, second, third = (image.slots[0][0] for image in plan.images)
-    monkeypatch.setattr(runner, "_EFFICIENT_CHUNK", first + 1)
-    assert third - second > first
-
-    def only_after_a_pass(digest):
-        while digest != pictures[0].ref.digest and not passes and time.monotonic() < deadline:
-            time.sleep(0.01)
-        assert passes or digest == pictures[0].ref.digest
-        return pixels(digest)
-
-    deadline = time.monotonic() + 60
-    apart = model.backend.logits(plan, only_after_a_pass)
-    assert passes == [second, third - second, plan.prompt_tokens - third]
-    model.backend.clear_caches()  # which keeps what was resized
-    assert relative_error(apart, model.backend.logits(plan, pixels)) < (0.01 if GPU else 1e-4)
-    assert passes[3:] == [plan.prompt_tokens]
 
 
 def test_reading_ahead_changes_no_result_and_leaves_only_the_question(model, scheduler):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import io
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,11 +22,12 @@ from vlmchat.core.validation import check_number
 from vlmchat.images.color import normalize
 from vlmchat.images.print_size import measure_print
 from vlmchat.images.threads import side_by_side
-from vlmchat.images.worker import reserve, send_ahead, strips
+from vlmchat.images.worker import reserve, send_ahead, strip_bytes
 
 MAX_PIXELS = 256_000_000  # a 200-megapixel phone gives 16,320 x 12,240
 MAX_SIDE = 65_500  # JPEG's own limit
 
+_UNHASHED_STRIPS = 8  # the most that wait
 _UNSUPPORTED = re.compile(
     "unsupported|not supported|cannot handle|no decoding plugin", re.IGNORECASE
 )  # decoders' words
@@ -51,8 +54,7 @@ def picture_of(image: Image.Image, name: str) -> Picture:
 
 def described(name: str, upright: Image.Image, notices: Iterable[Notice]) -> Picture:
     """An image that is already upright RGB, with its digest and the size of its print."""
-    steps = (measure_print, digest_of, send_ahead)
-    (print_size, letters), digest, _ = side_by_side(*(partial(step, upright) for step in steps))
+    (print_size, letters), digest = side_by_side(partial(measure_print, upright), partial(digest_of, upright, True))
     ref = ImageRef(digest, name, *upright.size, print_size=print_size, letters=letters)
     return Picture(upright, ref, tuple(notices))
 
@@ -117,8 +119,21 @@ def thumbnail(image: Image.Image, side: int) -> bytes:
     return encoded.getvalue()
 
 
-def digest_of(image: Image.Image) -> str:
+def digest_of(image: Image.Image, send: bool = False) -> str:
+    """With `send`, the same bytes go ahead to a worker's parent, since making them holds Python's lock."""
     digest = hashlib.sha256(f"{image.width}x{image.height}".encode())
-    for box in strips(image):
-        digest.update(image.crop(box).tobytes())
+
+    def hashed() -> Iterator[bytes]:
+        waiting: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(1) as hasher:
+            for strip in strip_bytes(image):
+                waiting.append(hasher.submit(digest.update, strip))
+                if len(waiting) > _UNHASHED_STRIPS:
+                    waiting.popleft().result()
+                yield strip
+
+    rows = hashed()
+    if send:
+        send_ahead(image, rows)
+    deque(rows, maxlen=0)  # whatever was not sent
     return digest.hexdigest()

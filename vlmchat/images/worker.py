@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -45,14 +45,13 @@ class Sender:
         self._pipe = pipe
         self._sent: list[Image.Image] = []
 
-    def send_image(self, image: Image.Image) -> int:
+    def send_image(self, image: Image.Image, rows: Iterable[bytes] | None = None) -> int:
         """Its place among the images of the next value. It is sent once, and must not change afterwards."""
         for at, sent in enumerate(self._sent):
             if sent is image:
                 return at
         pickle.dump(image.size, self._pipe)
-        for box in strips(image):
-            self._pipe.write(image.crop(box).tobytes())
+        self._pipe.writelines(rows or strip_bytes(image))
         self._sent.append(image)
         return len(self._sent) - 1
 
@@ -69,10 +68,10 @@ class Sender:
         self._pipe.flush()
 
 
-def send_ahead(image: Image.Image) -> None:
-    """In a worker, send an image that the job is going to return, while the job goes on."""
+def send_ahead(image: Image.Image, rows: Iterable[bytes]) -> None:
+    """In a worker, send an image that the job is going to return, as these `strip_bytes`, while the job goes on."""
     if _results:
-        _results.send_image(image)
+        _results.send_image(image, rows)
 
 
 def receive(pipe: IO[bytes]) -> Any:
@@ -112,6 +111,10 @@ def strips(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
     """Boxes that cover an image, each small enough to stay in the processor's cache."""
     rows = math.ceil(2**18 / image.width)
     return ((0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows))
+
+
+def strip_bytes(image: Image.Image) -> Iterator[bytes]:
+    return (image.crop(box).tobytes() for box in strips(image))
 
 
 def serve(parent: int) -> None:

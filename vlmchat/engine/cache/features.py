@@ -45,10 +45,6 @@ class FeatureCache:
         # An image larger than the whole cache is kept too, as its only entry.
         self._encodings: LRUCache[int, _Encoding] = LRUCache(max_tokens, lambda each: min(each.tokens, max_tokens))
 
-    def is_new(self, image: PlacedImage) -> bool:
-        """Whether nobody has started on it."""
-        return not ((key := image_key(image)) in self._encodings or key in self._preprocessed)
-
     def prepare(self, image: PlacedImage, pixels: PixelSource) -> Future[np.ndarray] | None:
         """Start resizing an image, unless it has features already. Any thread may call this."""
         return None if image_key(image) in self._encodings else self._preprocess(image, pixels)

@@ -24,7 +24,6 @@ from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History
 
 _PREPROCESS_AHEAD = 4  # images resized in parallel for one request
-_EFFICIENT_CHUNK = 1024  # tokens; a chunk of this many is run rather than wait for its next image to be resized
 
 
 @dataclass(frozen=True)
@@ -109,19 +108,13 @@ class Runner:
         keys = sequence.keys
         waiting = [image for image in images if sum(image.slots[-1]) > sequence.length]
         encoded: list[tuple[PlacedImage, Tensor]] = []
-        new = [image.slots[0][0] for image in waiting if self.features.is_new(image)]
-
-        def chunk_end() -> int:
-            end = _even_chunk_end(sequence.length, len(keys), chunk_size().tokens)
-            return next((start for start in new if sequence.length + _EFFICIENT_CHUNK <= start < end), end)
-
         while True:
-            while waiting and waiting[0].slots[0][0] < chunk_end():
+            while waiting and waiting[0].slots[0][0] < _chunk_end(sequence.length, len(keys), chunk_size().tokens):
                 for image in waiting[:_PREPROCESS_AHEAD]:
                     self.features.prepare(image, pixels)
                 image = waiting.pop(0)
                 encoded.append((image, (yield from self.features.encode(image, pixels, chunk_size().tiles))))
-            start, end = sequence.length, chunk_end()
+            start, end = sequence.length, _chunk_end(sequence.length, len(keys), chunk_size().tokens)
             if end == len(keys) and 0 < self.path.exact_rows < end - start:
                 end -= 1  # asked again, the last token runs alone, and the reply must not differ by its rounding
             hidden, *deep = self._inputs(keys[start:end], start, encoded)
@@ -244,7 +237,7 @@ def release_memory() -> None:
         torch.mps.empty_cache()
 
 
-def _even_chunk_end(start: int, total: int, most: int) -> int:
+def _chunk_end(start: int, total: int, most: int) -> int:
     """Chunks are of equal size, so that the last is never inefficiently small."""
     chunks = -(-(total - start) // most)
     return start - (start - total) // chunks

@@ -26,8 +26,8 @@ from vlmchat.models.memory import GPU_CHUNK
 _DECODE_ROWS = (1, 2, 4, 8, 16, 32)
 _DRAFT_ROWS = (4, 8)
 _EXTEND_ROWS = (8, 16, 32, int4.MAX_ROWS)
-_ROW_COST = 0.05
-_HOST_MS = 0.6  # to read a token and queue the next pass
+_ROW_COST = 0.025
+_HOST_MS = 0.35  # what reading a token and queuing the next pass is weighed as; the best of a sweep on an H200
 _PER_ROW = 6  # numbers that describe a row: its length, four positions, and a spare that keeps them aligned
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 _Capture = tuple[Any, torch.cuda.Stream]  # the graphs' memory pool, and the stream that they are captured on
