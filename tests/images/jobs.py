@@ -19,8 +19,8 @@ def describe(data, name):
 
 def colours(data, name):
     images = [Image.new("RGB", (3, 2), (red, 0, 0)) for red in range(4)]
-    worker.send_ahead(images[3])
-    worker.send_ahead(images[1])
+    worker.send_ahead(images[3], worker.strip_bytes(images[3]))
+    worker.send_ahead(images[1], worker.strip_bytes(images[1]))
     if name == "bad.png":
         raise InputError(f"{name} is refused.")
     return [images[at] for at in (0, 1, 2, 1)]
