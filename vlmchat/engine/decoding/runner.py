@@ -235,8 +235,8 @@ def release_memory() -> None:
     gc.collect()
     if sys.platform == "linux" and (
         trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
-    ):  # glibc keeps what is freed
-        trim(0)
+    ):
+        trim(0)  # or glibc keeps what was freed
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     elif torch.backends.mps.is_available():
