@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.fixtures.calling import TAGS
-from vlmchat.core.messages import Prompt
+from vlmchat.core.messages import Message, Prompt
 from vlmchat.core.plan import Plan
 from vlmchat.core.sampling import Sampling
 from vlmchat.core.tools import Tool, Tools
@@ -53,7 +53,7 @@ def test_a_list_of_strings_opens_as_the_model_has_learnt_to(kind):
 
 
 @pytest.mark.parametrize("kind", BEFORE_A_VALUE)
-def test_a_numbers_digits_end(kind):
+def test_a_fractions_digits_end(kind):
     assert b"3" in offered(kind, {"type": "number"}, BEFORE_A_VALUE[kind] + "0." + DIGITS[1:])
     assert b"3" not in offered(kind, {"type": "number"}, BEFORE_A_VALUE[kind] + "0." + DIGITS)
 
@@ -62,14 +62,23 @@ def test_a_numbers_digits_end(kind):
     ("kind", "value", "text", "answer"),
     [
         (HermesCalls, {}, "It is ", None),
-        (HermesCalls, {"type": "string", "pattern": "^[0-9 ]+$"}, BEFORE_A_VALUE[HermesCalls] + '"1 ', None),
+        (HermesCalls, {"type": "string", "pattern": "^[0-9. ]+$"}, BEFORE_A_VALUE[HermesCalls] + '"1 ', None),
         (XmlCalls, {"type": "string"}, BEFORE_A_VALUE[XmlCalls], None),
         (XmlCalls, {"type": "string"}, BEFORE_A_VALUE[XmlCalls], json_constraint()),
         (GemmaCalls, {"type": "string"}, BEFORE_A_VALUE[GemmaCalls] + '<|"|>', None),
     ],
 )
 def test_digits_in_text_do_not_end(kind, value, text, answer):
-    assert b"3" in offered(kind, value, text + DIGITS + "3", answer)
+    assert b"3" in offered(kind, value, text + "0." + DIGITS + "3", answer)
+
+
+@pytest.mark.weights
+def test_a_real_model_passes_the_users_words_and_not_the_placeholders(smolvlm_500m):
+    schema = {"type": "object", "properties": {"tags": {"type": "array", "items": {"type": "string"}}}}
+    tools = Tools((Tool("save_tags", "Save tags.", json.dumps(schema | {"required": ["tags"]})),), required=True)
+    prompt = Prompt((Message("user", "Save the tags red, green, blue."),), tools=tools)
+    [call] = smolvlm_500m.answer(smolvlm_500m.price.conversation(prompt, Sampling(60), {}.get)).tool_calls
+    assert json.loads(call.arguments) == {"tags": ["red", "green", "blue"]}
 
 
 def test_a_bare_word_may_begin_with_a_bracket():

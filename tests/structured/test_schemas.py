@@ -123,11 +123,13 @@ def test_only_listed_fields_are_written_unless_several_schemas_list_them():
     assert "<|im_end|>" in follow(both)('{"total": 4, "tax": null}')
 
 
-def test_digits_and_white_space_end_but_a_strings_digits_do_not():
+def test_a_fractions_digits_end_but_no_others_do():
     assert "3" in follow(TOTAL)('{"total": 0.' + "3" * (MAX_DIGITS - 1))
     assert "3" not in follow(TOTAL)('{"total": 0.' + "3" * MAX_DIGITS)
-    assert follow(TOTAL)('{"total": 1e99') == {"}"}
-    assert "3" in follow({"type": "string"})('"\\"' + "3" * (MAX_DIGITS + 5))
+    assert follow(TOTAL)('{"total": 1e99') == follow(TOTAL)('{"total": 1e299') == {"}"}
+    for whole in "3" * (MAX_DIGITS + 8), "1e10", "0." + "0" * (MAX_DIGITS + 8):  # cut there, it would be another value
+        assert "3" in follow(TOTAL)('{"total": ' + whole)
+    assert "3" in follow({"type": "string"})('"\\" 0.' + "3" * (MAX_DIGITS + 5))
 
 
 @pytest.mark.parametrize("opened", [True, False])
@@ -140,3 +142,9 @@ def test_the_grammar_holds_the_answer_and_not_the_thought(opened):
     feed("</think>")
     assert feed("\n\n") == {"t", "f", " ", " t"}
     assert "<think>" not in follow({"type": "boolean"})("")
+
+
+def test_an_answer_that_repeats_up_to_the_limit_says_so():
+    chat = Chat(scripted_model(tiny_prompter(), lambda _: json.dumps(["cup"] * 999)), schema={"type": "array"})
+    done = chat.ask("List them.", max_tokens=300)
+    assert (done.data, done.finish_reason, [notice.code for notice in done.notices]) == (None, "length", ["repeating"])

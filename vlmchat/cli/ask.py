@@ -75,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
         named = ", ".join(unsure[:_MOST_NAMED]) + " and more" * (len(unsure) > _MOST_NAMED)
         say(f"The model was unsure of {named}. Check against the image, or ask again with a higher --detail.")
     explained = any(notice.code in ("only_thinking", "only_thinking_while_off") for notice in done.notices)
+    explained |= done.finish_reason == "length" and any(notice.code == "repeating" for notice in done.notices)
     if done.finish_reason in _ENDINGS and not explained:
         say(_ENDINGS[done.finish_reason].format(tokens=done.completion_tokens))
     return int(done.finish_reason != "stop" if args.schema else done.finish_reason == "cancelled")

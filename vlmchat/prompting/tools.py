@@ -89,7 +89,8 @@ def without_tools(prompt: Prompt) -> Prompt:
         messages.append(_as_text(message, question))
     if prompt.tools and prompt.tools.required:
         listed = map(_described, prompt.tools.offered)
-        messages[-1] = replace(messages[-1], text="\n".join([messages[-1].text, *listed]).lstrip("\n"))
+        # If they come after the question, a small model copies their placeholders as its arguments.
+        messages[-1] = replace(messages[-1], text="\n".join([*listed, messages[-1].text]).rstrip("\n"))
     return replace(prompt, messages=tuple(messages), tools=None)
 
 

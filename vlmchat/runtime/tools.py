@@ -13,6 +13,13 @@ from vlmchat.core.sampling import Sampling
 from vlmchat.core.tools import Tools
 from vlmchat.prompting.prompter import Prompter
 from vlmchat.prompting.tools import PLAIN_CALL, CallFormat
+from vlmchat.runtime.loops import is_repeating
+
+_CALL_CUT_OFF = Notice("call_cut_off", "The reply was cut off in a tool call, so it makes none. Raise the limit.")
+_CALL_LOOPED = Notice(
+    "call_looped",
+    "A tool call repeated itself up to the limit, so none is made. Give its lists a maxItems, or use a larger model.",
+)
 
 
 def with_tools(prompter: Prompter, prompt: Prompt, sampling: Sampling) -> tuple[Sampling, list[Notice]]:
@@ -52,7 +59,7 @@ class CallReader:
     def finish(self, done: Done) -> Done:
         """For a reply that began a call. One that was cut off makes none, since the rest may have been the point."""
         if done.finish_reason != "stop":
-            notice = Notice("call_cut_off", "The reply was cut off in a tool call, so it makes none. Raise the limit.")
+            notice = _CALL_LOOPED if is_repeating(self._text) else _CALL_CUT_OFF
             return replace(done, tool_calls=(), notices=(*done.notices, notice))
         if self._tools is None or self._format is None:  # a server has read them
             return done

@@ -23,10 +23,12 @@ from vlmchat.structured.alternatives import Alternatives
 from vlmchat.structured.brackets import Brackets
 from vlmchat.structured.masks import allows, pack, unpack
 
-MAX_DIGITS = 32  # in a row in a JSON number; a grammar alone would let 0.333... run to the reply's limit
-MAX_EXPONENT_DIGITS = 2
-_EXPONENT = re.compile(rb"[0-9][eE][-+]?([0-9]*)\Z")
-_IN_A_NUMBER = re.compile(rb'(?:(?:[^"]|"(?:[^"\\]|\\.)*+")*?[ ,:\[])?[-+.0-9eE]*+')  # a line, which JSON never breaks
+MAX_DIGITS = 32  # after a JSON number's point, zeros that lead aside; a grammar alone would let 0.333... run on
+_LONGEST_FRACTION = 400  # characters; one that has more zeros than fit in this is 0 as a float
+_FRACTION = re.compile(rb"\.0*+([0-9]*)\Z")
+MAX_EXPONENT = 299  # so that it stays a finite float
+_EXPONENT = re.compile(rb"[0-9][eE][-+]?0*+([0-9]*)\Z")
+_IN_A_NUMBER = re.compile(rb'(?:(?:[^"]|"(?:[^"\\]|\\.)*+")*?[ ,:\[])?[-+.0-9eE]*+')  # a line; JSON breaks none
 _OPENERS = {*TAGS, *(tag.removesuffix("thought") for tag in TAGS)}
 _DIGITS = b"0123456789"
 
@@ -181,11 +183,14 @@ class Matcher:
             self.mask = pack(allowed)
 
     def _end_long_number(self) -> None:
-        tail = bytes(self._text[-MAX_DIGITS:])
-        exponent = _EXPONENT.search(tail)
-        room = (
-            MAX_EXPONENT_DIGITS - len(exponent[1]) if exponent else MAX_DIGITS - len(tail) + len(tail.rstrip(_DIGITS))
-        )
+        """A whole number's digits run on, since cutting them would change its value."""
+        tail = bytes(self._text[-_LONGEST_FRACTION:])
+        if fraction := _FRACTION.search(tail):
+            room = MAX_DIGITS - len(fraction[1])
+        elif exponent := _EXPONENT.search(tail):
+            room = sum(int(exponent[1] + b"9" * more) <= MAX_EXPONENT for more in (1, 2, 3))
+        else:
+            return
         if room < self._vocabulary.longest_digits and _IN_A_NUMBER.fullmatch(self._text, self._text.rfind(b"\n") + 1):
             mask = self.mask & pack(self._vocabulary.leading_digits <= max(room, 0))
             self.mask = mask if mask.any() else self.mask

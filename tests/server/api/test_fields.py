@@ -1,11 +1,14 @@
 """What real clients send beside the question."""
 
+import threading
+
 import openai
 import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 from tests.server.api.serving import image_part, user
 from vlmchat.core.errors import GenerationError
+from vlmchat.server.api.completion import Completion
 from vlmchat.server.api.schema import ChatRequest
 
 HARMLESS = {
@@ -73,6 +76,15 @@ def test_each_of_several_choices_has_its_own_seed(served, concurrency):
         assert [(c.index, c.message.content) for c in reply.choices] == [(0, "Seed 5."), (1, "Seed 6."), (2, "Seed 7.")]
         assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (served.ask().usage.prompt_tokens, 6)
     assert "the choices are alike" in served.ask(n=2).vlmchat["notices"][0]
+
+
+def test_a_later_choice_may_be_streamed_first(served, monkeypatch):
+    sent, chunks = threading.Event(), Completion.chunks
+    monkeypatch.setattr(Completion, "chunks", lambda *args: sent.set() or chunks(*args))
+    served.backend.concurrency = 4
+    served.backend.script = lambda request: "Second." if request.background else sent.wait(30) and "First."
+    with served.client.chat.completions.stream(model="vlmchat", messages=[user("Hello")], n=2) as stream:
+        assert [choice.message.content for choice in stream.get_final_completion().choices] == ["First.", "Second."]
 
 
 def test_a_choice_that_fails_fails_the_request(served):

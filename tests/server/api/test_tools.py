@@ -97,6 +97,13 @@ def test_a_call_that_is_cut_off_is_never_made(served):
     assert "cut off in a tool call" in reply.vlmchat["notices"][0]
 
 
+def test_a_call_that_loops_is_not_told_to_raise_the_limit(served):
+    saying(served, BOTH.replace("Paris", "Paris, " * 200))
+    reply = served.ask(tools=[WEATHER, CLOCK], max_tokens=900)
+    assert (made(reply), reply.choices[0].finish_reason) == ([], "length")
+    assert ["repeated itself" in notice for notice in reply.vlmchat["notices"]] == [True]
+
+
 def test_a_model_with_no_format_answers_in_text_unless_it_must_call(served):
     backend = saying(served, "No.", tiny_prompter("smolvlm"))
     reply = served.ask(tools=[WEATHER])

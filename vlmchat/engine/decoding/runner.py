@@ -233,9 +233,7 @@ class Runner:
 
 def release_memory() -> None:
     gc.collect()
-    if sys.platform == "linux" and (
-        trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
-    ):
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)  # or glibc keeps what was freed
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

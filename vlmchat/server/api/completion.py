@@ -22,11 +22,10 @@ class Completion:
     def __init__(self, model: str, asked: ChatRequest) -> None:
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._asked = asked
-        self._begun: set[int] = set()
+        self._begun = 0  # choices whose first chunk has been sent
         self._done: dict[int, Done] = {}
 
     def add(self, index: int, event: Delta | Done) -> None:
-        self._begun.add(index)
         if isinstance(event, Done):
             self._done[index] = event
 
@@ -42,8 +41,9 @@ class Completion:
 
     def chunks(self, index: int, event: Delta | Done) -> Iterator[Json]:
         """Add an event, and give the chunks that tell of it. A tool call comes whole, once it is known to be."""
-        if index not in self._begun:
-            yield self._chunk(_choice(index, None, delta={"role": "assistant", "content": ""}))
+        while self._begun <= index:  # in order, because OpenAI's client finds a choice by its place in a list
+            yield self._chunk(_choice(self._begun, None, delta={"role": "assistant", "content": ""}))
+            self._begun += 1
         self.add(index, event)
         if isinstance(event, Delta):
             if event.thinking:
