@@ -23,7 +23,7 @@ from vlmchat.engine.decoding.outlines import Outlines
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.probes import error_against_plain
 from vlmchat.engine.decoding.request import EngineRequest, Priority
-from vlmchat.engine.decoding.runner import ChunkSize, Runner, release_memory
+from vlmchat.engine.decoding.runner import ChunkSize, Runner, release_memory, trim_heap
 from vlmchat.engine.decoding.scheduler import Limits, Scheduler
 from vlmchat.engine.failures import is_out_of_memory
 from vlmchat.engine.kernels import cpu
@@ -61,6 +61,7 @@ class Engine:
                 self.why_plain = METAL_FAILED
             if where.cpu_kernels:
                 cpu.release_threads()  # from here on, the worker does the arithmetic
+                trim_heap()
             if not where.deferred:
                 on_progress(Progress("loading", "preparing the GPU kernels" if where.tuned else "starting"))
                 self.scheduler()

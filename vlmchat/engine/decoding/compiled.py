@@ -23,6 +23,7 @@ from vlmchat.engine.layers.linear import Linear
 
 _FEW_CANDIDATES = 128  # the C sampler takes up to this many, or all
 _COSTS_16_BIT = Costs(0.08, most_rows=6)  # the rows of one tile are multiplied while the weights are waited for
+_COSTS_4_BIT = Costs(0.33)  # a row costs a quarter, but guesses that are only just worth that lose on the whole
 
 
 class CompiledPath(PlainPath):
@@ -32,8 +33,7 @@ class CompiledPath(PlainPath):
         super().__init__(decoder)
         spec, head, down = decoder.spec, decoder.head, decoder.layers[-1].down
         self.exact_rows = 8 if isinstance(down, CpuBfloat16) else 64
-        if not isinstance(down, Cpu4):
-            self.costs = _COSTS_16_BIT
+        self.costs = _COSTS_4_BIT if isinstance(down, Cpu4) else _COSTS_16_BIT
         self._width = max(linear.out_features for layer in decoder.layers for linear in _linears(layer))
         self._width = max(self._width, spec.heads * spec.head_dim)
         self._layers = (structures.Layer * spec.layers)(*map(_describe, decoder.layers))

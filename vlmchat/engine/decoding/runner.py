@@ -231,10 +231,15 @@ class Runner:
         return levels
 
 
+def trim_heap() -> None:
+    """glibc keeps much of what is freed, above all in other threads' arenas."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def release_memory() -> None:
     gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # or glibc keeps what was freed
+    trim_heap()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     elif torch.backends.mps.is_available():
