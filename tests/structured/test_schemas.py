@@ -127,6 +127,8 @@ def test_a_fractions_digits_end_but_no_others_do():
     assert "3" in follow(TOTAL)('{"total": 0.' + "3" * (MAX_DIGITS - 1))
     assert "3" not in follow(TOTAL)('{"total": 0.' + "3" * MAX_DIGITS)
     assert follow(TOTAL)('{"total": 1e99') == follow(TOTAL)('{"total": 1e299') == {"}"}
+    assert "0" not in follow(TOTAL)('{"total": 10.' + "0" * MAX_DIGITS)
+    assert "0" not in follow(TOTAL)('{"total": 0.' + "0" * (324 + MAX_DIGITS))
     for whole in "3" * (MAX_DIGITS + 8), "1e10", "0." + "0" * (MAX_DIGITS + 8):  # cut there, it would be another value
         assert "3" in follow(TOTAL)('{"total": ' + whole)
     assert "3" in follow({"type": "string"})('"\\" 0.' + "3" * (MAX_DIGITS + 5))

@@ -23,9 +23,10 @@ from vlmchat.structured.alternatives import Alternatives
 from vlmchat.structured.brackets import Brackets
 from vlmchat.structured.masks import allows, pack, unpack
 
-MAX_DIGITS = 32  # after a JSON number's point, zeros that lead aside; a grammar alone would let 0.333... run on
-_LONGEST_FRACTION = 400  # characters; one that has more zeros than fit in this is 0 as a float
-_FRACTION = re.compile(rb"\.0*+([0-9]*)\Z")
+MAX_DIGITS = 32  # after a JSON number's point; a grammar alone would let 0.333... run to the reply's limit
+_FREE_ZEROS = 324  # after "0." these do not count, since they set the value. With more, a float is 0
+_FRACTION = re.compile(rb"(?:(?<![0-9])0\.0{0,%d}+|\.)([0-9]*)\Z" % _FREE_ZEROS)
+_LONGEST_FRACTION = 400  # characters, which is room for those zeros and digits
 MAX_EXPONENT = 299  # so that it stays a finite float
 _EXPONENT = re.compile(rb"[0-9][eE][-+]?0*+([0-9]*)\Z")
 _IN_A_NUMBER = re.compile(rb'(?:(?:[^"]|"(?:[^"\\]|\\.)*+")*?[ ,:\[])?[-+.0-9eE]*+')  # a line; JSON breaks none
