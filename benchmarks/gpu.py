@@ -23,8 +23,8 @@ from benchmarks.stock import MODES, load_stock, stock_inputs
 from benchmarks.workload import SAMPLING, Bench, loaded, median, pass_ms, photo, print_table, question, timed
 from vlmchat import LoadError
 from vlmchat.core.plan import Plan
-from vlmchat.engine.decoding.runner import release_memory
 from vlmchat.engine.layers.linear import Linear
+from vlmchat.engine.release import release_memory
 from vlmchat.images import Picture
 from vlmchat.models.families.base import Family
 from vlmchat.models.hardware import GIB

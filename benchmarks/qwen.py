@@ -15,7 +15,7 @@ import torch
 from benchmarks.checkpoints import write_random
 from benchmarks.llama_cpp import ON_GPU, Peer, write_gguf
 from benchmarks.workload import Bench, loaded, median, mtp_ms, pass_ms, photo, print_table, timed
-from vlmchat.engine.decoding.runner import release_memory
+from vlmchat.engine.release import release_memory
 from vlmchat.images import Picture
 from vlmchat.models.hardware import GIB
 

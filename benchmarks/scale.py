@@ -18,7 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 from benchmarks.checkpoints import write_random
 from benchmarks.workload import Bench, Timed, loaded, photo, print_table, question, timed
 from vlmchat.core.settings import Settings
-from vlmchat.engine.decoding.runner import release_memory
+from vlmchat.engine.release import release_memory
 from vlmchat.images import Picture
 from vlmchat.models import hardware, memory, numerics
 from vlmchat.models.hardware import GIB

@@ -23,7 +23,7 @@ from vlmchat.engine.decoding.outlines import Outlines
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.probes import error_against_plain
 from vlmchat.engine.decoding.request import EngineRequest, Priority
-from vlmchat.engine.decoding.runner import ChunkSize, Runner, release_memory, trim_heap
+from vlmchat.engine.decoding.runner import ChunkSize, Runner
 from vlmchat.engine.decoding.scheduler import Limits, Scheduler
 from vlmchat.engine.failures import is_out_of_memory
 from vlmchat.engine.kernels import cpu
@@ -34,6 +34,7 @@ from vlmchat.engine.loading.model import load_model
 from vlmchat.engine.loading.mtp import load_mtp
 from vlmchat.engine.loading.weights import Weights
 from vlmchat.engine.placement import Placement
+from vlmchat.engine.release import release_memory, trim_heap
 from vlmchat.models import numerics
 from vlmchat.models.families.base import Family
 from vlmchat.models.memory import CPU_CHUNK, GPU_CHUNK, SNAPSHOTS, STATES_A_REQUEST

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import queue
 import threading
 import traceback
@@ -25,6 +24,7 @@ from vlmchat.core.errors import LoadError
 from vlmchat.core.events import Delta, OnProgress, Progress, TokenLogprob
 from vlmchat.core.settings import Settings
 from vlmchat.engine.failures import explain, is_out_of_memory
+from vlmchat.engine.release import release_memory
 from vlmchat.models import families, memory, numerics
 from vlmchat.models.checkpoint import Checkpoint
 from vlmchat.models.families.base import Family
@@ -169,7 +169,7 @@ class GenericBackend(Backend):
         self._closed = True
         with self._model_lock.hold(False, lambda: False):
             self._model = None
-            _release_memory()
+            release_memory()
 
     @contextmanager
     def _holding_model(self, request: Request, abandoned: threading.Event) -> Iterator[None]:
@@ -187,7 +187,7 @@ class GenericBackend(Backend):
                 failure = explain(error)
                 traceback.clear_frames(error.__traceback__)  # they hold the request's tensors
                 if is_out_of_memory(error):
-                    _release_memory()
+                    release_memory()
                 raise failure from None
 
     def _reply(self, request: Request, emit: Callable[[Delta | Usage], None]) -> Usage:
@@ -252,9 +252,3 @@ def _known_family(checkpoint: Checkpoint) -> Family | None:
         return families.find(checkpoint)
     except LoadError:
         return None
-
-
-def _release_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()

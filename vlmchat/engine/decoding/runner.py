@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +21,7 @@ from vlmchat.engine.decoding.guesses import EarlierRows
 from vlmchat.engine.decoding.mtp import MtpRunner
 from vlmchat.engine.decoding.plain import PlainPath
 from vlmchat.engine.decoding.sampling import Draw, Drawn, History
+from vlmchat.engine.release import release_memory
 
 _PREPROCESS_AHEAD = 4  # images resized in parallel for one request
 
@@ -229,21 +227,6 @@ class Runner:
                         rows[low - start : high - start] = level[offset + low - first : offset + high - first]
                 offset += length
         return levels
-
-
-def trim_heap() -> None:
-    """glibc keeps much of what is freed, above all in other threads' arenas."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
-def release_memory() -> None:
-    gc.collect()
-    trim_heap()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-    elif torch.backends.mps.is_available():
-        torch.mps.empty_cache()
 
 
 def _chunk_end(start: int, total: int, most: int) -> int:
