@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
                 print_json(as_json(request.budget) | {"error": str(error)})
             return error.exit_status
         load_model(model)
-        gc.freeze()
+        gc.freeze()  # so that closing the model skips torch's objects too; `_collecting_seldom` undoes it
         in_thought = False
         streamed = not args.json and (not args.schema or sys.stdout.isatty())  # a pipe never gets cut-off JSON
         with _cancel_on_interrupt() as cancel, _reply_line(shown=streamed):

@@ -54,7 +54,8 @@ def picture_of(image: Image.Image, name: str) -> Picture:
 
 def described(name: str, upright: Image.Image, notices: Iterable[Notice]) -> Picture:
     """An image that is already upright RGB, with its digest and the size of its print."""
-    (print_size, letters), digest = side_by_side(partial(measure_print, upright), partial(digest_of, upright, True))
+    steps = partial(measure_print, upright), partial(digest_of, upright, send=True)
+    (print_size, letters), digest = side_by_side(*steps)
     ref = ImageRef(digest, name, *upright.size, print_size=print_size, letters=letters)
     return Picture(upright, ref, tuple(notices))
 
@@ -119,7 +120,7 @@ def thumbnail(image: Image.Image, side: int) -> bytes:
     return encoded.getvalue()
 
 
-def digest_of(image: Image.Image, send: bool = False) -> str:
+def digest_of(image: Image.Image, *, send: bool = False) -> str:
     """With `send`, the same bytes go ahead to a worker's parent, since making them holds Python's lock."""
     digest = hashlib.sha256(f"{image.width}x{image.height}".encode())
 

@@ -79,7 +79,8 @@ def stream_reply(
     if not (plan.token_ids or thinking or before.text):  # a server's prompt may have opened a thought unseen
         thinking, text = split_thinking(text)
     if not reason and usage.finish_reason == "length" and is_repeating(text):
-        reason, usage = None if request.sampling.constraint else "loop", _merged(usage, Usage(notices=(_REPEATING,)))
+        reason = "length" if request.sampling.constraint else "loop"
+        usage = _merged(usage, Usage(notices=(_REPEATING,)))
     count = usage.completion_tokens or pieces
     done = Done(
         text=text,

@@ -35,7 +35,8 @@ def with_tools(prompter: Prompter, prompt: Prompt, sampling: Sampling) -> tuple[
         text = "This model has no format for tool calls, so it was not shown the tools, and answers in text."
         return sampling, [Notice("no_tool_format", f'{text} With tool_choice "required", any model makes a call.')]
     grammar, notices = call_format.grammar(tools, answer.schema if answer else None)
-    return replace(sampling, constraint=replace(answer or Constraint(grammar), grammar=grammar, calls=True)), notices
+    constraint = replace(answer, grammar=grammar, calls=True) if answer else Constraint(grammar, calls=True)
+    return replace(sampling, constraint=constraint), notices
 
 
 class CallReader:
